@@ -1,0 +1,1 @@
+"""The fence: decision rules, storage, ledger and API."""

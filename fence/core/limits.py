@@ -1,0 +1,44 @@
+"""Every bound that the service enforces, each with its unit and its reason."""
+
+# Bytes in one request body. A 1 MB argument is ordinary, and JSON escaping can grow it sixfold.
+BODY_BYTES = 8 * 1024 * 1024
+
+# Levels of objects and lists in one body. Real tools use under ten; recursion must stay bounded.
+NESTING_DEPTH = 64
+
+# Values in one body. Each costs a fingerprint, so this bounds the CPU of one request.
+BODY_VALUES = 500_000
+
+# Digits in one number. Converting an integer is quadratic in its length.
+NUMBER_DIGITS = 1_000
+
+# Receipts in one position. Clients drop those they presented, so this bounds parallel calls.
+RECEIPTS = 1_000
+
+# Steps in one path, which is the depth of nested subagents.
+PATH_STEPS = 32
+
+# Characters in a name (agent, thread, tool, turn, call, nonce). Names are indexed and shown.
+NAME_CHARACTERS = 256
+
+# Characters in a person's note.
+NOTE_CHARACTERS = 4_000
+
+# Seconds that an attestation's clock may be off, either way.
+CLOCK_SKEW_SECONDS = 300
+
+# Seconds that one long poll may last. Proxies commonly cut an idle request at 60.
+LONG_POLL_SECONDS = 55
+
+# Seconds that a blind caller's committed effects stay candidates, unless policy says otherwise.
+WINDOW_SECONDS = 24 * 60 * 60
+
+# Earlier effects described in one answer. The text is for a model; the review lists them all.
+PRIOR_EFFECTS = 20
+
+# Tool entries in one policy, and field paths in one list. Each call is matched against them.
+POLICY_TOOLS = 2_000
+POLICY_FIELDS = 200
+
+# Rows in one page of a listing.
+PAGE_ROWS = 200

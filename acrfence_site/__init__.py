@@ -1,0 +1,1 @@
+"""Wiring only: settings, the servers, the command line and the local launcher."""

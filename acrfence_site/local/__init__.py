@@ -1,0 +1,1 @@
+"""What `up` needs to run the whole service on one machine, with no set-up."""

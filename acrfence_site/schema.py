@@ -1,0 +1,67 @@
+"""Brings the database up to date: Django's migrations, and the task queue."""
+
+import time
+
+import psycopg
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+from pgmq.install import get_embedded_install_sql
+
+from acrfence_site import celery, database
+from acrfence_site.errors import SetupError
+
+_OLDEST_POSTGRES = 14  # for multiranges
+_MIGRATION_LOCK = 0x61637266  # "acrf"; any constant will do
+
+
+def connect() -> psycopg.Connection:
+    """A connection outside the pool, which would hide the reason for a failure behind its own timeout."""
+    try:
+        direct = psycopg.connect(database.conninfo(), autocommit=True)
+    except psycopg.OperationalError as error:
+        reason = str(error).splitlines()[0]
+        raise SetupError(f"The database cannot be reached ({reason}). See DATABASE_URL.") from None
+    if (major := direct.info.server_version // 10_000) < _OLDEST_POSTGRES:
+        direct.close()
+        raise SetupError(f"The database is PostgreSQL {major}, and ACRFence needs {_OLDEST_POSTGRES} or newer.")
+    return direct
+
+
+def is_current() -> bool:
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
+def migrate(verbosity: int = 0) -> None:
+    """Any number of nodes may call this at once."""
+    with connect() as direct:
+        # Polled, because a statement that waits holds a snapshot, which CREATE INDEX CONCURRENTLY waits for in turn.
+        while direct.execute("SELECT pg_try_advisory_lock(%s)", [_MIGRATION_LOCK]).fetchone() != (True,):
+            time.sleep(0.2)
+        try:
+            if not settings.ACRFENCE_BROKER_URL:
+                _install_queues(direct)
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise SetupError(
+                f"The role in DATABASE_URL must own its database ({error.diag.message_primary})."
+            ) from None
+        try:
+            if verbosity or not is_current():
+                with connection.cursor() as cursor:
+                    cursor.execute("SET statement_timeout = 0")
+                call_command("migrate", interactive=False, verbosity=verbosity, skip_checks=True)
+        finally:
+            connection.close()
+            connection.close_pool()  # type: ignore[attr-defined]
+
+
+def _install_queues(direct: psycopg.Connection) -> None:
+    """pgmq is plain SQL, so it needs neither an extension nor a superuser."""
+    with direct.transaction():
+        if direct.execute("SELECT to_regclass('pgmq.meta')").fetchone() == (None,):
+            direct.execute(get_embedded_install_sql().encode())
+        existing = {name for (name,) in direct.execute("SELECT queue_name FROM pgmq.meta")}
+        for queue in sorted({celery.TASKS, celery.SWEEPS} - existing):
+            direct.execute("SELECT pgmq.create(%s)", [queue])

@@ -1,0 +1,149 @@
+"""Django's settings, read from the environment. docs/configuration.md describes each variable.
+
+There is one set for every way of running. `up` differs from production only in filling in the variables itself.
+"""
+
+import hmac
+from typing import Any
+from urllib.parse import urlsplit
+
+from acrfence_site import database, logs
+from acrfence_site import environment as env
+from acrfence_site.errors import SetupError
+from fence.api import conf as api_conf
+from fence.core import limits
+
+_required = {
+    "DATABASE_URL": env.secret("DATABASE_URL"),
+    "ACRFENCE_MASTER_KEY": env.secret("ACRFENCE_MASTER_KEY"),
+    "ACRFENCE_PUBLIC_URL": env.text("ACRFENCE_PUBLIC_URL"),
+}
+if _missing := [name for name, value in _required.items() if not value]:
+    raise SetupError(
+        f"Set {' and '.join(_missing)}: there are no defaults in production. "
+        "To run on one machine with no set-up, use `acrfence-server up`."
+    )
+
+# The fence
+
+ACRFENCE_MASTER_KEYS = env.master_keys(_required["ACRFENCE_MASTER_KEY"], "ACRFENCE_MASTER_KEY")
+ACRFENCE_PUBLIC_URL = env.origin("ACRFENCE_PUBLIC_URL", "")
+ACRFENCE_LEASE_SECONDS = env.integer("ACRFENCE_LEASE_SECONDS", 30)
+ACRFENCE_REVIEW_SECONDS = env.integer("ACRFENCE_REVIEW_SECONDS", 86_400)
+ACRFENCE_APPROVAL_SECONDS = env.integer("ACRFENCE_APPROVAL_SECONDS", 3_600)
+ACRFENCE_DENIAL_SECONDS = env.integer("ACRFENCE_DENIAL_SECONDS", 86_400)
+ACRFENCE_RATE_PER_SECOND = env.integer("ACRFENCE_RATE_PER_SECOND", 1_000)
+ACRFENCE_RATE_BURST = env.integer("ACRFENCE_RATE_BURST", 5_000)
+
+# Processes, database, queue and live events
+
+ACRFENCE_AGENT_THREADS = env.integer("ACRFENCE_AGENT_THREADS", 8, most=256)
+ACRFENCE_WEB_THREADS = env.integer("ACRFENCE_WEB_THREADS", 8, most=256)
+ACRFENCE_WORKER_THREADS = env.integer("ACRFENCE_WORKER_THREADS", 8, most=256)
+
+# One for each thread that may want one, and a few for probes, long polls and sockets.
+_connections = max(ACRFENCE_AGENT_THREADS + ACRFENCE_WEB_THREADS, ACRFENCE_WORKER_THREADS) + 4
+DATABASES = {
+    "default": database.configure(
+        _required["DATABASE_URL"],
+        connections=_connections,
+        statement_seconds=env.integer("ACRFENCE_STATEMENT_SECONDS", 30, least=0, most=86_400),
+    )
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+_redis_url = env.secret("ACRFENCE_REDIS_URL")
+if _redis_url and not _redis_url.startswith(("redis://", "rediss://")):
+    raise SetupError("ACRFENCE_REDIS_URL must start with redis:// or rediss://.")
+
+# Empty means that tasks are queued in Postgres.
+ACRFENCE_BROKER_URL = env.secret("ACRFENCE_BROKER_URL") or _redis_url
+ACRFENCE_REDELIVERY_SECONDS = env.integer("ACRFENCE_REDELIVERY_SECONDS", 60, most=86_400)
+
+CHANNEL_LAYERS: dict[str, Any] = {"default": {"BACKEND": "acrfence_site.layers.postgres.PostgresChannelLayer"}}
+if _redis_url:
+    CHANNEL_LAYERS["default"] = {
+        "BACKEND": "acrfence_site.layers.redis.RedisChannelLayer",
+        "CONFIG": {"url": _redis_url},
+    }
+
+# Django
+
+DEBUG = False
+ROOT_URLCONF = "acrfence_site.urls"
+APPEND_SLASH = False
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits.BODY_BYTES
+TIME_ZONE = "UTC"
+USE_TZ = True
+USE_I18N = False
+
+INSTALLED_APPS = [
+    "acrfence_site",
+    "fence",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "drf_spectacular",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+# Served straight from the installed packages, so there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+REST_FRAMEWORK = api_conf.REST_FRAMEWORK
+SPECTACULAR_SETTINGS = api_conf.SPECTACULAR_SETTINGS
+
+LOGGING = logs.configuration()
+
+# Security
+
+# Derived, so that there is one secret to keep and rotating it rotates this too.
+SECRET_KEY, *SECRET_KEY_FALLBACKS = (
+    hmac.new(key, b"acrfence django secret key v1", "sha256").hexdigest() for key in ACRFENCE_MASTER_KEYS
+)
+
+_public = urlsplit(ACRFENCE_PUBLIC_URL)
+_public_host = f"[{_public.hostname}]" if _public.netloc.startswith("[") else str(_public.hostname)
+ALLOWED_HOSTS = [_public_host, "localhost", "127.0.0.1", "[::1]", *env.names("ACRFENCE_ALLOWED_HOSTS")]
+CSRF_TRUSTED_ORIGINS = [ACRFENCE_PUBLIC_URL]
+
+if _public.scheme == "https":
+    # The service speaks plain HTTP, so an https address means that a proxy ends TLS and says so.
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = _public.netloc
+    # Probes and scrapers reach a node directly, and a redirect would turn an API client's POST into a GET.
+    SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$", r"^api/"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 60 * 60
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_HSTS_PRELOAD = True
+    SESSION_COOKIE_SECURE = True
+    CSRF_COOKIE_SECURE = True

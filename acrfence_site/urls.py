@@ -1,0 +1,10 @@
+"""The URL table."""
+
+from django.urls import URLPattern, URLResolver, include, path
+
+from fence.api import health
+
+urlpatterns: list[URLPattern | URLResolver] = [
+    path("api/v1/", include("fence.api.urls")),
+    *health.urlpatterns,
+]

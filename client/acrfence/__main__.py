@@ -1,0 +1,3 @@
+from acrfence._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,55 @@
+"""The Bearer-token client that the `acrfence` commands share."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import urllib3
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from acrfence import _json, _settings
+from acrfence._errors import ConfigurationError, FenceUnavailable
+from acrfence._http import Http
+from acrfence._keys import AgentKey, public_jwk
+
+_READ_RETRY_SECONDS = 3
+
+
+class Admin:
+    """Reads ACRFENCE_URL and ACRFENCE_ADMIN_TOKEN. Routes are relative to /api/v1, and may have a query."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 60) -> None:
+        url = _settings.fence_url(url)
+        secret = _settings.required("ACRFENCE_ADMIN_TOKEN", token, "`acrfence-server tenant create` prints one.")
+        if not (secret.isascii() and secret.isprintable()):
+            raise ConfigurationError("ACRFENCE_ADMIN_TOKEN holds characters that no token has.")
+        self._http = Http(url, lambda *_: f"Bearer {secret}", timeout)
+        self.url = self._http.url
+
+    def send(self, method: str, route: str, body: _json.Json = None) -> dict[str, Any]:
+        """Only reads are retried: a write whose answer was lost may have been made."""
+        retry_until = time.monotonic() + _READ_RETRY_SECONDS if method == "GET" else 0
+        return self._http.send(method, route, b"" if body is None else _json.dumps(body), retry_until=retry_until)
+
+    def stream(self, route: str) -> Iterator[bytes]:
+        """The body of a GET, in chunks."""
+        response = self._http.open("GET", route, stream=True)
+        try:
+            if response.status != 200:
+                raise self._http.failure(response)
+            yield from response.stream(1 << 16)
+        except urllib3.exceptions.HTTPError as error:
+            raise FenceUnavailable(f"The download from {self.url} was cut off.") from error
+        finally:
+            response.close()
+
+    def enroll(self, name: str) -> str:
+        """Make a key here, enrol its public half, and return the value for ACRFENCE_KEY."""
+        private = Ed25519PrivateKey.generate()
+        agent = self.send("POST", "/agents", {"name": name, "public_key": public_jwk(private)})
+        if not isinstance(agent.get("key_id"), str):
+            raise FenceUnavailable(f"The answer from {self.url} is not a fence's.")
+        return AgentKey(agent["key_id"], private).token()
+
+    def close(self) -> None:
+        self._http.close()

@@ -1,0 +1,82 @@
+"""What to do about each verdict, written once as a generator of steps for both the sync and the async driver."""
+
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from acrfence._call import Answer
+from acrfence._errors import Denied, FenceUnavailable
+
+# Seconds of one long poll; the fence allows 55.
+_POLL_SECONDS = 50
+# The analyzer may finish between the verdict and the poll, which would then see no change.
+_ANALYSIS_POLL_SECONDS = 2
+_ANALYSIS_SECONDS = 120
+_LATE_PERMITS = 3
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Ask for a verdict with a new nonce. Gives an Answer."""
+
+
+@dataclass(frozen=True)
+class Confirm:
+    """Renew a permit that may have lapsed, or else give it back. Gives whether it still holds."""
+
+    answer: Answer
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Poll a review. Gives its state, or None if the fence is away."""
+
+    review: str
+    seconds: float
+
+
+Step = Ask | Confirm | Watch | float
+
+
+def steps(hold_timeout: float, wait_timeout: float) -> Generator[Step, Any, Answer]:
+    limits = {"wait": wait_timeout, "analysing": max(_ANALYSIS_SECONDS, hold_timeout), "hold": hold_timeout}
+    deadlines: dict[str, float] = {}
+    pause, late = 0.0, 0
+    while True:
+        answer: Answer = yield Ask()
+        if answer.verdict == "replay":
+            return answer
+        if answer.verdict == "execute":
+            if answer.lease is None or answer.lease.fresh or (yield Confirm(answer)):
+                return answer
+            if (late := late + 1) == _LATE_PERMITS:
+                raise FenceUnavailable("The fence answers too slowly: each permit had run out when it arrived.")
+            continue
+        if answer.verdict == "block":
+            raise answer.stopped()
+        kind = "analysing" if answer.reason == "analysing" else answer.verdict
+        deadline = deadlines.setdefault(kind, time.monotonic() + limits[kind])
+        if time.monotonic() >= deadline:
+            raise answer.stopped()
+        if answer.verdict == "hold" and answer.review:
+            yield from _await_review(answer, answer.review, deadline)
+        yield max(0.0, min(pause, deadline - time.monotonic()))
+        pause = min(max(pause * 2, 0.02), 2.0)
+
+
+def _await_review(answer: Answer, review: str, deadline: float) -> Generator[Step, Any, None]:
+    """Ends when the review moves, and now and then regardless: its reasons may have gone."""
+    analysing = answer.reason == "analysing"
+    until = min(deadline, time.monotonic() + _POLL_SECONDS)
+    while (remaining := until - time.monotonic()) > 0:
+        state = yield Watch(review, min(remaining, _ANALYSIS_POLL_SECONDS) if analysing else remaining)
+        if state == "denied":
+            raise answer.stopped("A person denied this call, so it was not run. Do not try it again.", Denied)
+        if state == "expired":
+            raise answer.stopped("This call was not run: nobody answered its review in time.")
+        if state is None:
+            until = min(deadline, time.monotonic() + _POLL_SECONDS)
+        elif state != ("analysing" if analysing else "open"):
+            return
+        yield 1.0 if state is None else 0.05

@@ -1,0 +1,126 @@
+"""A question for the fence, and its answer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from acrfence import _json
+from acrfence._errors import Blocked, Denied, FenceUnavailable, Held, InFlight, ResultUnavailable, Stopped
+from acrfence._json import Json
+from acrfence._leases import Lease
+
+Outcome = Literal["committed", "failed", "unknown"]
+
+# Characters of an earlier effect's arguments that a model is shown.
+_SHOWN_CHARACTERS = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`arguments` is JSON (see `_encode.arguments`). `path` is (turn, call) pairs, outermost first.
+
+    `schema` may be given already encoded, which saves the work on each call.
+    """
+
+    thread: str
+    tool: str
+    arguments: Mapping[str, Json] = field(repr=False)
+    receipts: Sequence[str] = field(default=(), repr=False)
+    complete: bool = False
+    path: Sequence[tuple[str, str]] = ()
+    schema: Mapping[str, Json] | bytes | None = field(default=None, repr=False)
+    context: Mapping[str, Json] | None = field(default=None, repr=False)
+
+
+# Called just before a tool runs. What it returns is called just after, and gives more context for the report.
+Monitor = Callable[[Call], Callable[[], Mapping[str, Json] | None]]
+
+
+class Answer:
+    """A verdict on one call. `outcome` is set once the call has been reported."""
+
+    def __init__(self, call: Call, document: Mapping[str, Any]) -> None:
+        self.call, self.document = call, document
+        self.verdict: str = document.get("verdict", "")
+        self.reason: str = document.get("reason", "")
+        self.message: str = document.get("message", "")
+        self.effect: str | None = document.get("effect")
+        self.receipt: str | None = document.get("receipt")
+        self.result: Json = document.get("result")
+        self.result_unavailable: str | None = document.get("result_unavailable")
+        self.ignored: tuple[str, ...] = tuple(document.get("ignored") or ())
+        self.recorded_arguments: Json = document.get("arguments") if self.reason == "safe_retry" else None
+        self.review: str | None = document.get("review")
+        self.review_url: str | None = document.get("review_url")
+        self.may_fork: bool = document.get("may_fork") is True
+        self.prior: list[dict[str, Any]] = document.get("prior") or []
+        self.outcome: Outcome | None = None
+        self.lease: Lease | None = None
+        self.observed: Callable[[], Mapping[str, Json] | None] | None = None
+        known = self.verdict in ("execute", "replay", "wait", "hold", "block")
+        permit = self.verdict == "execute" and self.reason not in ("read_only", "observed")
+        if not known or (permit and not (self.effect and self.receipt)):
+            raise FenceUnavailable("The fence gave an answer that this client does not understand.")
+
+    @property
+    def arguments(self) -> dict[str, Json]:
+        """What to run the tool with: the call's own, or on a safe retry the recorded ones, with its credentials."""
+        own = dict(self.call.arguments)
+        return own if self.recorded_arguments is None else dict(_fill(self.recorded_arguments, own))
+
+    def receipts_after(self, held: Sequence[str]) -> list[str]:
+        """What to hold once the real result or error is in hand: the new receipt replaces those presented."""
+        if self.receipt is None:
+            return list(held)
+        presented = set(self.call.receipts)
+        return [*(receipt for receipt in held if receipt not in presented), self.receipt]
+
+    def stopped(self, sentence: str | None = None, kind: type[Stopped] | None = None) -> Stopped:
+        """The exception for a `wait`, `hold` or `block`, with the earlier effects in its text."""
+        if kind is None:
+            kinds: dict[str, type[Stopped]] = {"wait": InFlight, "hold": Held}
+            kind = Denied if self.reason == "denied" else kinds.get(self.verdict, Blocked)
+        lines = [sentence or self.message or f"This call was not run ({self.reason})."]
+        if self.prior:
+            lines += ["Earlier actions:", *map(_describe, self.prior)]
+        return kind(
+            "\n".join(lines),
+            "denied" if kind is Denied else self.reason,
+            effect=self.effect,
+            review=self.review,
+            review_url=self.review_url,
+            may_fork=self.may_fork and sentence is None,
+            prior=self.prior,
+        )
+
+    def no_result(self, reason: str) -> ResultUnavailable:
+        why = {"omitted": "was not stored", "erased": "has been erased"}.get(reason, "does not fit the tool's type")
+        return ResultUnavailable(
+            f"{self.call.tool} was already carried out, and was not run again. Its result {why}. Do not repeat it.",
+            reason,
+            effect=self.effect,
+            receipt=self.receipt or "",
+            recorded=self.result,
+        )
+
+    def __repr__(self) -> str:
+        return f"Answer({self.verdict} {self.reason}, effect={self.effect!r})"
+
+
+def _describe(effect: Mapping[str, Any]) -> str:
+    shown = _json.dumps(effect.get("arguments")).decode()
+    if len(shown) > _SHOWN_CHARACTERS:
+        shown = shown[:_SHOWN_CHARACTERS] + "..."
+    return f"- {effect.get('tool')} {shown} ({effect.get('state')}, {effect.get('at')})"
+
+
+def _fill(recorded: Json, own: Json) -> Json:
+    """The fence leaves a credential out of an object, and puts null for one in a list."""
+    if isinstance(recorded, dict) and isinstance(own, Mapping):
+        return {**own, **{name: _fill(value, own.get(name)) for name, value in recorded.items()}}
+    if isinstance(recorded, list) and isinstance(own, list):
+        return [
+            item if place >= len(own) else own[place] if item is None else _fill(item, own[place])
+            for place, item in enumerate(recorded)
+        ]
+    return recorded

@@ -1,0 +1,34 @@
+"""The `acrfence` command."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from acrfence._errors import FenceError
+
+# Name: (module, summary). A module has `configure(parser)` and `run(options) -> int`, and is imported only when
+# its command is chosen, so one command's extras are no burden on the others.
+COMMANDS = {
+    "enroll": ("acrfence._enroll", "make an agent's key, enrol it, and print ACRFENCE_KEY"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="acrfence", description="The ACRFence client.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = importlib.import_module(module_name)
+            module.configure(command)
+            command.set_defaults(_run=module.run)
+    options = parser.parse_args(words)
+    try:
+        return int(options._run(options))
+    except FenceError as error:
+        print(f"acrfence: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

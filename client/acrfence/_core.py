@@ -1,0 +1,414 @@
+"""The step-wise client under `Fence`, for adapters and the proxy. Reach it as `fence._core`.
+
+It keeps no position: the caller names the thread and supplies receipts and path with each `Call`.
+
+    call = Call(thread, tool, _encode.arguments(values), receipts, complete=True, path=[(turn, call_id)])
+    answer = core.admit(call)                      # `execute` or `replay`; raises Held, Blocked, InFlight...
+    if answer.verdict == "replay":
+        result = answer.result                     # check `answer.result_unavailable` first
+    else:
+        result = core.perform(answer, lambda: tool(**answer.arguments))
+    receipts = answer.receipts_after(receipts)     # store only together with the result or the error
+
+`admit` waits out `wait` and `hold analysing`, and other holds for `hold_timeout` seconds (none by default).
+`ask` gives one raw verdict instead; `answer.stopped()` is the exception for it, and `review` polls its review.
+`answer.arguments` are the call's own, except on a safe retry.
+
+`perform` runs the tool and reports what happened. Where the tool runs elsewhere, call `begin(answer)` before it
+and `report(answer, outcome, result)` after; give back an unused permit with `report(answer, "failed")`. A permit's
+lease is renewed from its arrival until it is reported or its Answer is garbage, so keep the Answer. Reporting never
+raises an Exception: what cannot be sent is spooled, and goes out before the next call.
+
+If `perform` raises while `answer.outcome` is "committed", the caller was interrupted after the tool returned and has
+not seen the result: it must not keep the receipt.
+
+Each step that does I/O has an `_async` twin for asyncio, which never blocks the loop.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from acrfence import _admission, _encode, _json, _process, _tracing
+from acrfence._call import Answer, Call, Monitor, Outcome
+from acrfence._errors import FenceError, FenceUnavailable, InvalidArguments, NotPerformed, RequestRefused
+from acrfence._http import Http
+from acrfence._json import Json
+from acrfence._keys import AgentKey
+from acrfence._leases import Lease, Renewer, moment
+from acrfence._offload import Offload
+from acrfence._spool import Spool
+
+__all__ = ["Answer", "Call", "Core"]
+
+T = TypeVar("T")
+Encode = Callable[[Any], Json]
+
+_log = logging.getLogger("acrfence")
+
+# The fence's limit on a body. Checked here, since a server may cut off a larger one without an answer.
+_BODY_BYTES = 8 * 1024 * 1024
+# Seconds that a finished call keeps its caller waiting for an absent fence before the report is spooled.
+_REPORT_RETRY_SECONDS = 2
+_LONG_POLL_SECONDS = 55
+
+
+class Core:
+    def __init__(
+        self, url: str, key: AgentKey, spool: Path, *, timeout: float, retry_for: float, wait_timeout: float
+    ) -> None:
+        self.monitor: Monitor | None = None
+        self.offload = Offload()
+        self._http = Http(url, key.authorization, timeout)
+        self.url = self._http.url
+        self._retry_for, self._wait_timeout = retry_for, wait_timeout
+        self._spool = Spool(spool, key.id)
+        self._renewer = Renewer(self._renew)
+        _CORES.add(self)
+
+    def ask(self, call: Call) -> Answer:
+        return self._ask(call, self._retry_until())
+
+    async def ask_async(self, call: Call) -> Answer:
+        future = self.offload.start(partial(self._ask, call, self._retry_until()))
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            future.add_done_callback(self._abandon)
+            raise
+
+    def admit(self, call: Call, *, hold_timeout: float = 0) -> Answer:
+        steps = _admission.steps(hold_timeout, self._wait_timeout)
+        reply: Any = None
+        with _tracing.span("admit", call.thread, call.tool) as notes:
+            while True:
+                try:
+                    step = steps.send(reply)
+                except StopIteration as done:
+                    answer: Answer = done.value
+                    return answer
+                if isinstance(step, _admission.Ask):
+                    reply = _noted(self.ask(call), notes)
+                elif isinstance(step, _admission.Confirm):
+                    reply = self._confirm(step.answer)
+                elif isinstance(step, _admission.Watch):
+                    reply = self._review_state(step.review, step.seconds)
+                else:
+                    time.sleep(step)
+
+    async def admit_async(self, call: Call, *, hold_timeout: float = 0) -> Answer:
+        steps = _admission.steps(hold_timeout, self._wait_timeout)
+        reply: Any = None
+        with _tracing.span("admit", call.thread, call.tool) as notes:
+            while True:
+                try:
+                    step = steps.send(reply)
+                except StopIteration as done:
+                    answer: Answer = done.value
+                    return answer
+                if isinstance(step, _admission.Ask):
+                    reply = _noted(await self.ask_async(call), notes)
+                elif isinstance(step, _admission.Confirm):
+                    try:
+                        reply = await self.offload.run(partial(self._confirm, step.answer))
+                    except asyncio.CancelledError:
+                        self.report_soon(step.answer, "failed")
+                        raise
+                elif isinstance(step, _admission.Watch):
+                    reply = await self.offload.poll(partial(self._review_state, step.review), step.seconds)
+                else:
+                    await asyncio.sleep(step)
+
+    def perform(self, answer: Answer, tool: Callable[[], T], encode: Encode = _encode.result) -> T:
+        with _tracing.span("execute", answer.call.thread, answer.call.tool) as notes:
+            try:
+                self.begin(answer)
+                result = tool()
+            except BaseException as error:
+                self.report_error(answer, error)
+                raise
+            else:
+                self.report(answer, "committed", result, encode=encode)
+            finally:
+                notes.update(effect=answer.effect, outcome=answer.outcome)
+            return result
+
+    async def perform_async(
+        self, answer: Answer, tool: Callable[[], Awaitable[T]], encode: Encode = _encode.result
+    ) -> T:
+        with _tracing.span("execute", answer.call.thread, answer.call.tool) as notes:
+            try:
+                self.begin(answer)
+                result = await tool()
+            except BaseException as error:
+                await self.report_error_async(answer, error)
+                raise
+            else:
+                await self.report_async(answer, "committed", result, encode=encode)
+            finally:
+                notes.update(effect=answer.effect, outcome=answer.outcome)
+            return result
+
+    def begin(self, answer: Answer) -> None:
+        """Mark the start of the tool's run for the monitor, if there is one."""
+        if answer.verdict != "execute":
+            raise answer.stopped()
+        if self.monitor and answer.lease:
+            try:
+                answer.observed = self.monitor(answer.call)
+            except Exception:
+                _log.exception("The runtime monitor failed; the call goes on without it.")
+
+    def report(
+        self,
+        answer: Answer,
+        outcome: Outcome,
+        result: Any = None,
+        *,
+        error: bool = False,
+        context: Mapping[str, Json] | None = None,
+        encode: Encode | None = None,
+    ) -> None:
+        """`result` is JSON, or is made so by `encode`. `error` says that the tool itself signalled the `unknown`."""
+        answer.outcome = outcome
+        if (lease := answer.lease) is None:
+            return
+        try:
+            body = _report_body(lease, outcome, result, error, {**(context or {}), **_observed(answer)}, encode)
+            finished = False
+            try:
+                with suppress(FenceError):
+                    until = time.monotonic() + min(self._retry_for, _REPORT_RETRY_SECONDS)
+                    finished = self._deliver(lease.effect, body, until)
+            finally:
+                if not finished:
+                    _log.warning("The outcome of effect %s is spooled until the fence takes it.", lease.effect)
+                    self._spool.keep(lease.effect, body)
+        finally:
+            self._renewer.discard(lease)
+
+    async def report_async(self, answer: Answer, outcome: Outcome, result: Any = None, **options: Any) -> None:
+        answer.outcome = outcome
+        if answer.lease:
+            await self.offload.finish(partial(self.report, answer, outcome, result, **options))
+
+    def report_soon(self, answer: Answer, outcome: Outcome, result: Any = None, **options: Any) -> None:
+        """Report in the background, for a task that is being cancelled and may not wait."""
+        answer.outcome = outcome
+        if answer.lease:
+            self.offload.start(partial(self.report, answer, outcome, result, **options))
+
+    def report_error(self, answer: Answer, error: BaseException) -> None:
+        self.report(answer, **_after(error))
+
+    async def report_error_async(self, answer: Answer, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            await self.report_async(answer, **_after(error))
+        else:
+            self.report_soon(answer, **_after(error))
+
+    def review(self, review: str, wait: float = 0) -> dict[str, Any]:
+        """The review, as soon as it is decided or changes, or after `wait` seconds."""
+        seconds = math.ceil(min(wait, _LONG_POLL_SECONDS))
+        route = f"/reviews/{quote(review, safe='')}?wait={seconds}"
+        return self._http.send("GET", route, retry_until=self._retry_until(), timeout=seconds + self._http.timeout)
+
+    async def review_async(self, review: str, wait: float = 0) -> dict[str, Any]:
+        return await self.offload.poll(partial(self.review, review), wait)
+
+    def fork(self, review: str) -> None:
+        self._http.send("POST", f"/reviews/{quote(review, safe='')}/fork", _body({}), retry_until=self._retry_until())
+
+    async def fork_async(self, review: str) -> None:
+        await self.offload.run(partial(self.fork, review))
+
+    def restored(self, thread: str, since: datetime | None = None) -> None:
+        fields = {"thread": thread} if since is None else {"thread": thread, "since": since.isoformat()}
+        until = self._retry_until()
+        self._flush(until)
+        self._http.send("POST", "/restores", _body(fields), retry_until=until)
+
+    async def restored_async(self, thread: str, since: datetime | None = None) -> None:
+        await self.offload.run(partial(self.restored, thread, since))
+
+    def close(self) -> None:
+        """Finish the reports under way, offer the spool once, and drop idle connections."""
+        self.offload.close()
+        with suppress(FenceError):
+            self._flush(0)
+        self._http.close()
+
+    def _retry_until(self) -> float:
+        return time.monotonic() + self._retry_for
+
+    def _ask(self, call: Call, retry_until: float) -> Answer:
+        body = _call_body(call)
+        try:
+            self._flush(retry_until)
+            asked = moment()
+            answer = Answer(call, self._http.send("POST", "/calls", body, retry_until=retry_until))
+        except FenceUnavailable as error:
+            error.args = (f"{call.tool} was not run. {error}",)
+            raise
+        if answer.verdict == "execute" and answer.effect and answer.receipt:
+            answer.lease = Lease(answer.effect, answer.receipt, float(answer.document.get("lease_seconds", 30)), asked)
+            self._renewer.add(answer.lease)
+        return answer
+
+    def _abandon(self, asked: Future[Answer]) -> None:
+        """The caller was cancelled while asking, so a permit will certainly not be used."""
+        if not asked.cancelled() and asked.exception() is None:
+            self.report_soon(asked.result(), "failed")
+
+    def _confirm(self, answer: Answer) -> bool:
+        if lease := answer.lease:
+            with suppress(FenceError):
+                self._renew(lease)
+            if not lease.fresh:
+                self.report(answer, "failed")
+                return False
+        return True
+
+    def _renew(self, lease: Lease) -> None:
+        route, asked = f"/effects/{quote(lease.effect, safe='')}/heartbeat", moment()
+        timeout = min(self._http.timeout, max(lease.seconds / 3, 1))
+        try:
+            reply = self._http.send("POST", route, _body({"receipt": lease.receipt}), timeout=timeout)
+        except RequestRefused as refusal:
+            lease.lapsed = refusal.status == 409
+            raise
+        lease.seconds = float(reply.get("lease_seconds", lease.seconds))
+        lease.renewed(asked)
+
+    def _review_state(self, review: str, seconds: float) -> str | None:
+        try:
+            return str(self.review(review, seconds).get("state"))
+        except FenceUnavailable:
+            return None
+
+    def _flush(self, retry_until: float) -> None:
+        self._spool.drain(lambda effect, body: self._deliver(effect, body, retry_until))
+
+    def _deliver(self, effect: str, body: bytes, retry_until: float) -> bool:
+        """Whether the report is finished with. Raises if the fence is away or does not accept the key."""
+        try:
+            self._http.send("POST", f"/effects/{quote(effect, safe='')}/outcome", body, retry_until=retry_until)
+        except FenceUnavailable as error:
+            if error.status != 500:
+                raise
+            return False  # One report that breaks the fence must not stop every later call.
+        except RequestRefused as refusal:
+            if refusal.status == 401:
+                raise
+            if refusal.status in (400, 413) and (smaller := _smaller(body)):
+                return self._deliver(effect, smaller, retry_until)
+            _log.warning("The outcome of effect %s was not accepted. %s", effect, refusal)
+            return refusal.code != "refused"  # Without a code it was a gateway that refused, not the fence.
+        return True
+
+
+def _noted(answer: Answer, notes: dict[str, Any]) -> Answer:
+    notes.update(verdict=answer.verdict, reason=answer.reason, effect=answer.effect, review=answer.review)
+    return answer
+
+
+def _after(error: BaseException) -> dict[str, Any]:
+    """The report for a tool that raised. Only the type is sent, since the text may hold secrets."""
+    context = {"exception": type(error).__name__}
+    if isinstance(error, NotPerformed) and not error._reported:
+        error._reported = True  # It speaks for the tool that raised it, not for the tools around that one.
+        return {"outcome": "failed", "context": context}
+    # An interruption is not the tool's own error, so `errors: failed` must not apply to it.
+    return {"outcome": "unknown", "error": isinstance(error, Exception), "context": context}
+
+
+def _observed(answer: Answer) -> Mapping[str, Json]:
+    finish, answer.observed = answer.observed, None
+    try:
+        return (finish and finish()) or {}
+    except Exception:
+        _log.exception("The runtime monitor failed; the report goes without it.")
+        return {}
+
+
+def _body(fields: Mapping[str, Json], context: Mapping[str, Json] | None = None) -> bytes:
+    context = {**(context or {}), "process": _process.identity()}
+    return _json.dumps({"nonce": secrets.token_urlsafe(16), **fields, "context": context})
+
+
+def _call_body(call: Call) -> bytes:
+    path = [{"turn": turn, "call": call_id} for turn, call_id in call.path]
+    position = {"receipts": list(call.receipts), "complete": call.complete, "path": path}
+    fields = {"thread": call.thread, "tool": call.tool, "arguments": dict(call.arguments), "position": position}
+    trace_id = _tracing.trace_id()
+    try:
+        body = _body(fields, {**(call.context or {}), "trace_id": trace_id} if trace_id else call.context)
+        if call.schema is not None:
+            schema = call.schema if isinstance(call.schema, bytes) else _json.dumps(dict(call.schema))
+            body = _json.extend(body, "schema", schema)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidArguments(f"{call.tool} was not run: its arguments are not JSON ({error}).") from None
+    if len(body) > _BODY_BYTES:
+        raise InvalidArguments(f"{call.tool} was not run: its arguments are over the limit of {_BODY_BYTES} bytes.")
+    return body
+
+
+def _report_body(
+    lease: Lease, outcome: Outcome, result: Any, error: bool, context: Mapping[str, Json], encode: Encode | None
+) -> bytes:
+    fields: dict[str, Json] = {"receipt": lease.receipt, "outcome": outcome}
+    if error:
+        fields["error"] = True
+    try:
+        bare = _body(fields, context)
+    except (TypeError, ValueError, RecursionError):
+        bare = _body(fields)
+    try:
+        body = _json.extend(bare, "result", _json.dumps(encode(result) if encode else result))
+        if len(body) <= _BODY_BYTES:
+            return body
+        problem = "it is too large"
+    except Exception as failure:  # Whatever the result does, the effect happened and must be reported.
+        problem = str(failure) if isinstance(failure, _encode.Unencodable) else type(failure).__name__
+    _log.warning("The result of effect %s is not stored: %s.", lease.effect, problem)
+    return _json.extend(bare, "result_omitted", b"true") if outcome == "committed" else bare
+
+
+def _smaller(body: bytes) -> bytes | None:
+    """A refused report without its extra context, or failing that without its result; None if nothing can go."""
+    try:
+        report = _json.loads(body)
+    except ValueError:
+        return None
+    context = report.pop("context", {})
+    del report["nonce"]
+    if len(context) <= 1:
+        if report.pop("result", None) is None:
+            return None
+        if report["outcome"] == "committed":
+            report["result_omitted"] = True
+    return _body(report)
+
+
+def _reset_after_fork() -> None:
+    """The child has none of the parent's threads, and must use none of its connections, locks or leases."""
+    for core in _CORES:
+        for part in (core._http, core._spool, core._renewer, core.offload):
+            part.reset()
+
+
+_CORES: weakref.WeakSet[Core] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,0 +1,146 @@
+"""Python values as JSON, exactly or not at all.
+
+Arguments become plain JSON, because the fence compares them. In a result, a scalar that JSON lacks is tagged, as in
+`{"$acrfence1": "decimal", "value": "5.00"}`, so that it comes back as itself wherever it stands. The digit in the tag
+is the version of this format.
+"""
+
+import base64
+import dataclasses
+import math
+import sys
+from collections import deque
+from collections.abc import Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from acrfence import _json
+from acrfence._errors import InvalidArguments
+from acrfence._json import Json
+
+TAG = "$acrfence1"
+# Names the class of a record whose declared type is a union. It is only ever compared, never imported.
+CLASS = "$acrfence1.class"
+AS_TEXT = (UUID, PurePath, Fraction, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+
+# The fence allows 64 levels in a body, and the body itself takes some.
+_DEPTH = 60
+
+
+class Unencodable(Exception):
+    pass
+
+
+def arguments(values: Mapping[str, Any]) -> dict[str, Json]:
+    return {name: argument(name, value) for name, value in values.items()}
+
+
+def argument(name: str, value: Any) -> Json:
+    try:
+        return _ARGUMENTS.encode(value, 0)
+    except Unencodable as error:
+        raise InvalidArguments(f"The call was not run: argument {name!r} cannot be recorded, as {error}.") from None
+
+
+def result(value: Any, *, named: bool = False) -> Json:
+    """Raises Unencodable. With `named`, records carry the name of their class."""
+    return _Encoder(tagged=True, named=named).encode(value, 0)
+
+
+def is_model(kind: Any) -> bool:
+    """Whether this is a pydantic model. If pydantic is not imported, it cannot be."""
+    main = sys.modules.get("pydantic.main")
+    return main is not None and isinstance(kind, type) and issubclass(kind, main.BaseModel)
+
+
+def members(value: Any) -> dict[str, Any] | None:
+    """The fields of a record. A model's own dump is no use here: it masks secrets and drops excluded fields."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if is_model(type(value)):
+        return {**{name: getattr(value, name) for name in type(value).model_fields}, **(value.model_extra or {})}
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Encoder:
+    tagged: bool
+    named: bool = False
+
+    def encode(self, value: Any, depth: int) -> Json:
+        if value is None or type(value) in (str, int, bool):
+            return value
+        if depth > _DEPTH:
+            raise Unencodable(f"it is nested more than {_DEPTH} deep, or contains itself")
+        if isinstance(value, Enum):
+            return self.encode(value.value, depth + 1)
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1)
+        if isinstance(value, list | tuple | deque):
+            return [self.encode(item, depth + 1) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted((self.encode(item, depth + 1) for item in value), key=_json.dumps)
+        if (fields := members(value)) is None:
+            return self._scalar(value, depth)
+        if getattr(value, "__pydantic_root_model__", False):
+            return self.encode(fields["root"], depth + 1)
+        record = self._mapping(fields, depth + 1)
+        return {**record, CLASS: type(value).__name__} if self.named else record
+
+    def _mapping(self, value: Mapping[Any, Any], depth: int) -> Json:
+        if all(type(key) is str for key in value) and not (self.tagged and (TAG in value or CLASS in value)):
+            return {key: self.encode(item, depth) for key, item in value.items()}
+        pairs = [[self.encode(key, depth), self.encode(item, depth)] for key, item in value.items()]
+        if self.tagged:
+            return {TAG: "map", "value": pairs}
+        mapping = {key if isinstance(key, str) else _json.dumps(key).decode(): item for key, item in pairs}
+        if len(mapping) != len(pairs):
+            raise Unencodable("two of its keys have the same text")
+        return mapping
+
+    def _scalar(self, value: Any, depth: int) -> Json:
+        if isinstance(value, str | int):
+            return value
+        if isinstance(value, float | Decimal):
+            return self._number(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            # Hex in an argument, because the fence ignores case in a field that it takes for prose.
+            return self._tag("bytes", base64.b64encode(value).decode()) if self.tagged else value.hex()
+        if isinstance(value, datetime):
+            zone = value.tzinfo.key if self.tagged and isinstance(value.tzinfo, ZoneInfo) else None
+            return self._tag("datetime", value.isoformat() + (f"[{zone}]" if zone else ""))
+        if isinstance(value, date | time):
+            return self._tag("date" if isinstance(value, date) else "time", value.isoformat())
+        if isinstance(value, timedelta):
+            seconds = Decimal(f"{value // timedelta(microseconds=1)}E-6")
+            return self._tag("timedelta", str(seconds)) if self.tagged else seconds
+        if isinstance(value, AS_TEXT):
+            return self._tag("uuid", str(value)) if isinstance(value, UUID) else str(value)
+        if any(base.__module__.startswith(("pydantic.", "pydantic_core.")) for base in type(value).__mro__):
+            if hasattr(value, "get_secret_value"):
+                return self.encode(value.get_secret_value(), depth + 1)
+            if hasattr(value, "unicode_string"):
+                return str(value)
+        raise Unencodable(f"a value of type {type(value).__name__} has no exact JSON form")
+
+    def _number(self, value: float | Decimal) -> Json:
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        if self.tagged:
+            return self._tag("float" if isinstance(value, float) else "decimal", str(value))
+        if isinstance(value, Decimal) and value.is_finite():
+            return value
+        raise Unencodable(f"{value} is not a finite number")
+
+    def _tag(self, kind: str, text: str) -> Json:
+        return {TAG: kind, "value": text} if self.tagged else text
+
+
+_ARGUMENTS = _Encoder(tagged=False)

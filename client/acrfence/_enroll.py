@@ -1,0 +1,15 @@
+"""`acrfence enroll NAME`."""
+
+import argparse
+
+from acrfence._admin import Admin
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", help="the agent's name")
+    parser.epilog = "Needs ACRFENCE_URL and ACRFENCE_ADMIN_TOKEN. The private key is never sent to the fence."
+
+
+def run(options: argparse.Namespace) -> int:
+    print(f"ACRFENCE_KEY={Admin().enroll(options.name)}")
+    return 0

@@ -1,0 +1,112 @@
+"""Every exception of the SDK. Their text can be shown to a model, and never holds a key or a receipt."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+class NotPerformed(Exception):
+    """Raise this from a tool when it is certain that nothing happened, so that the call may be tried again."""
+
+    _reported = False
+
+
+class FenceError(Exception):
+    """The tool was not run by this call."""
+
+    code = "fence_error"
+
+
+class ConfigurationError(FenceError, ValueError):
+    """A setting is missing or malformed."""
+
+    code = "configuration"
+
+
+class NoThread(FenceError):
+    """It is not clear which thread the call belongs to."""
+
+    code = "no_thread"
+
+
+class InvalidArguments(FenceError, ValueError):
+    """An argument cannot be recorded exactly, so a repeat of the call could not be recognised."""
+
+    code = "invalid_arguments"
+
+
+class FenceUnavailable(FenceError):
+    """The fence gave no usable answer in time. `status` is its last HTTP status, if there was one."""
+
+    code = "unavailable"
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class RequestRefused(FenceError):
+    """The fence rejected the request itself: a revoked key, a forged receipt, a limit. `code` says which."""
+
+    def __init__(self, message: str, status: int = 400, code: str = "refused") -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Stopped(FenceError):
+    """The fence decided that this call must not run now. `prior` lists the earlier effects that are involved."""
+
+    code = "stopped"
+
+    def __init__(
+        self,
+        message: str,
+        reason: str = "",
+        *,
+        effect: str | None = None,
+        review: str | None = None,
+        review_url: str | None = None,
+        may_fork: bool = False,
+        prior: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.reason, self.effect, self.prior = reason, effect, list(prior)
+        self.review, self.review_url, self.may_fork = review, review_url, may_fork
+
+
+class Held(Stopped):
+    """The call waits for a review. Once that is answered, make the same call again."""
+
+    code = "held"
+
+
+class InFlight(Stopped):
+    """The same action is still running elsewhere, and did not finish in time."""
+
+    code = "in_flight"
+
+
+class Blocked(Stopped):
+    """The call is not allowed."""
+
+    code = "blocked"
+
+
+class Denied(Blocked):
+    """A person denied the call."""
+
+    code = "denied"
+
+
+class ResultUnavailable(FenceError):
+    """The action was already done, but its result cannot be given back.
+
+    `reason` is "omitted", "erased" or "undecodable"; with the last, `recorded` holds the stored JSON.
+    """
+
+    code = "result_unavailable"
+
+    def __init__(
+        self, message: str, reason: str = "", *, effect: str | None = None, receipt: str = "", recorded: Any = None
+    ) -> None:
+        super().__init__(message)
+        self.reason, self.effect, self.receipt, self.recorded = reason, effect, receipt, recorded

@@ -1,0 +1,88 @@
+"""One background thread that renews the leases of all running calls."""
+
+import logging
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable
+
+_log = logging.getLogger("acrfence")
+
+# Seconds without a lease after which the thread ends. The next lease starts another.
+_IDLE_SECONDS = 30
+
+
+def moment() -> tuple[float, float]:
+    """Both clocks: the monotonic one stands still while a machine is suspended."""
+    return time.monotonic(), time.time()
+
+
+class Lease:
+    def __init__(self, effect: str, receipt: str, seconds: float, asked: tuple[float, float]) -> None:
+        self.effect, self.receipt, self.seconds = effect, receipt, seconds
+        self.lapsed = False
+        self.renewed(asked)
+
+    def renewed(self, asked: tuple[float, float]) -> None:
+        """The lease counts from when it was asked for, since the answer may have been slow."""
+        self._since = asked
+        self.due = asked[0] + self.seconds / 3
+
+    @property
+    def fresh(self) -> bool:
+        age = max(now - then for now, then in zip(moment(), self._since, strict=True))
+        return not self.lapsed and age < self.seconds * 2 / 3
+
+
+class Renewer:
+    """Holds leases weakly, so a permit that is dropped without a report lapses."""
+
+    def __init__(self, renew: Callable[[Lease], object]) -> None:
+        self._renew = renew
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._wake_at = math.inf
+        self._running = False
+
+    def add(self, lease: Lease) -> None:
+        with self._changed:
+            self._leases.add(lease)
+            if lease.due < self._wake_at:  # Most calls end before any renewal, and never wake the thread.
+                self._wake_at = lease.due
+                self._changed.notify()
+            if not self._running:
+                threading.Thread(target=self._run, name="acrfence-leases", daemon=True).start()
+                self._running = True
+
+    def discard(self, lease: Lease) -> None:
+        with self._changed:
+            self._leases.discard(lease)
+
+    def _run(self) -> None:
+        while self._sleep():
+            self._renew_due()
+
+    def _sleep(self) -> bool:
+        with self._changed:
+            while (remaining := self._wake_at - time.monotonic()) > 0:
+                if not self._changed.wait(min(remaining, _IDLE_SECONDS)) and self._wake_at == math.inf:
+                    self._running = False
+                    return False
+            return True
+
+    def _renew_due(self) -> None:
+        with self._changed:
+            leases = sorted(self._leases, key=lambda lease: lease.due)
+        for lease in leases:
+            if lease.due <= time.monotonic() and not lease.lapsed and lease in self._leases:
+                lease.due = time.monotonic() + min(lease.seconds / 10, 1)  # The next try, should this one fail.
+                try:
+                    self._renew(lease)
+                except Exception as error:
+                    _log.debug("The lease of effect %s was not renewed: %s", lease.effect, error)
+        with self._changed:
+            self._wake_at = min((lease.due for lease in self._leases if not lease.lapsed), default=math.inf)

@@ -1,0 +1,64 @@
+"""Threads for the blocking requests of async callers, apart from the event loop's own executor."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Short requests in flight at once, per Fence.
+_WORKERS = 32
+# Long polls at once. Each takes a thread and a connection; further waiters poll briefly and sleep.
+_LONG_POLLS = 64
+
+
+class Offload:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._pool = ThreadPoolExecutor(_WORKERS, "acrfence")
+        self._polls = threading.Semaphore(_LONG_POLLS)
+
+    def close(self) -> None:
+        """Wait for the requests under way."""
+        pool, self._pool = self._pool, ThreadPoolExecutor(_WORKERS, "acrfence")
+        pool.shutdown()
+
+    def start(self, work: Callable[[], T]) -> Future[T]:
+        try:
+            return self._pool.submit(contextvars.copy_context().run, work)
+        except RuntimeError:  # Executors refuse work once the main thread has ended.
+            return _in_thread(work, daemon=False)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.start(work))
+
+    async def finish(self, work: Callable[[], T]) -> T:
+        """Like `run`, but the work is done even if the caller is cancelled while it is queued."""
+        return await asyncio.shield(asyncio.wrap_future(self.start(work)))
+
+    async def poll(self, request: Callable[[float], T], seconds: float) -> T:
+        if not self._polls.acquire(blocking=False):
+            await asyncio.sleep(min(seconds, 2))
+            return await self.run(lambda: request(0))
+        future = _in_thread(lambda: request(seconds), daemon=True)
+        future.add_done_callback(lambda _: self._polls.release())
+        return await asyncio.wrap_future(future)
+
+
+def _in_thread(work: Callable[[], T], *, daemon: bool) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="acrfence-request", daemon=daemon).start()
+    return future

@@ -1,0 +1,176 @@
+"""A thread as the SDK sees it: the receipts in hand, and which calls run beside or inside which."""
+
+import functools
+import secrets
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field
+from typing import Literal, ParamSpec, Self, TypeVar
+
+from acrfence._call import Answer
+from acrfence._errors import NoThread, ResultUnavailable
+from acrfence._tool import check_name
+
+P = ParamSpec("P")
+R = TypeVar("R")
+OnHold = Literal["raise", "wait"]
+Path = tuple[tuple[str, str], ...]
+
+# Calls that `Thread.calls` remembers.
+_RECORDS = 1_000
+
+
+@dataclass(frozen=True, slots=True)
+class CallRecord:
+    """A call that returned. `ignored` names the fields in which a replayed call differed from the recorded one."""
+
+    tool: str
+    replayed: bool
+    effect: str | None
+    receipt: str | None = field(repr=False)
+    ignored: tuple[str, ...] = ()
+
+
+class Scope:
+    """The position of one `with` block, or of the inside of one running tool."""
+
+    def __init__(self, thread: "Thread", receipts: Iterable[str], prefix: Path) -> None:
+        self.thread, self.receipts, self.prefix = thread, list(receipts), prefix
+        self.ended = False
+        self._lock = threading.Lock()
+        self._turn, self._active = "", 0
+
+    def enter(self) -> "Scope":
+        """Start a call, in the turn of those that it overlaps. Returns the scope for calls nested in it."""
+        with self._lock:
+            if not self._active:
+                self._turn = secrets.token_hex(12)
+            self._active += 1
+            return Scope(self.thread, self.receipts, (*self.prefix, (self._turn, secrets.token_hex(6))))
+
+    def leave(self, inner: "Scope", answer: Answer | None, returned: bool) -> None:
+        """End a call. Its receipt is kept only if the caller is getting the tool's real result or error."""
+        inner.ended = True
+        with self._lock:
+            self._active -= 1
+            if answer is None:
+                return
+            if self.thread._complete and (returned or answer.outcome in ("failed", "unknown")):
+                # Nested receipts come up only with a result: after an error, a retry must replay those effects.
+                presented = set(answer.call.receipts)
+                nested = [receipt for receipt in inner.receipts if returned and receipt not in presented]
+                self.receipts = [*answer.receipts_after(self.receipts), *nested]
+        if returned:
+            record = CallRecord(
+                answer.call.tool, answer.verdict == "replay", answer.effect, answer.receipt, answer.ignored
+            )
+            self.thread._calls.append(record)
+
+    def add(self, receipt: str) -> None:
+        with self._lock:
+            self.receipts = [*self.receipts, receipt]
+
+
+class Threads:
+    """Which scope the running code is in, for one Fence."""
+
+    def __init__(self) -> None:
+        self.current: ContextVar[Scope | None] = ContextVar("acrfence.scope", default=None)
+        self.open: set[Thread] = set()
+
+    def scope(self, tool: str, default_name: str) -> Scope:
+        scope = self.current.get()
+        if scope is None and self.open:
+            # Guessing would file the call under the wrong thread, where no restore could find it.
+            raise NoThread(
+                f"{tool} was not run: a fence thread is open in this process, but not where the tool was called. "
+                "In a worker, call it through thread.bind(function), or open a fence.thread(...) there."
+            )
+        if scope is None:
+            return Thread(self, default_name)._scope
+        if scope.ended:
+            raise NoThread(
+                f"{tool} was not run: the fence.thread block or fenced call that started it has ended, "
+                "so its receipt would be lost. Wait for the work inside the block, or open a new one."
+            )
+        return scope
+
+
+class Thread:
+    """One stretch of work in a conversation or job. Made by `Fence.thread`, and entered once."""
+
+    def __init__(
+        self,
+        threads: Threads,
+        name: str,
+        receipts: Iterable[str] | None = None,
+        repeat_of: str | None = None,
+        on_hold: OnHold | None = None,
+    ) -> None:
+        self.name = check_name("thread", name)
+        held = [*(receipts or ()), *([] if repeat_of is None else [repeat_of])]
+        if isinstance(receipts, str | bytes) or not all(isinstance(receipt, str) for receipt in held):
+            raise TypeError("receipts= takes a list of strings, as thread.receipts gave it, and repeat_of= one string.")
+        self._threads, self._on_hold, self._complete = threads, on_hold, receipts is not None
+        self._scope = Scope(self, dict.fromkeys(held), ())
+        self._calls: deque[CallRecord] = deque(maxlen=_RECORDS)
+        self._token: Token[Scope | None] | None = None
+
+    @property
+    def receipts(self) -> list[str]:
+        """The receipts to save with this step's state. Always empty for a blind thread."""
+        return list(self._scope.receipts) if self._complete else []
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        """The latest calls that returned, oldest first. `calls[-1].replayed` tells a replay from a real run."""
+        return list(self._calls.copy())
+
+    def bind(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Make a sync function run in this thread wherever it is called, as in a thread pool."""
+        scope = self._here()
+
+        @functools.wraps(function)
+        def bound(*args: P.args, **kwargs: P.kwargs) -> R:
+            token = self._threads.current.set(scope)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._threads.current.reset(token)
+
+        return bound
+
+    def acknowledge(self, error: ResultUnavailable) -> None:
+        """Go on without the result of an action that is known to be done. The same call after this runs again."""
+        if self._complete and error.receipt:
+            self._here().add(error.receipt)
+
+    def _here(self) -> Scope:
+        scope = self._threads.current.get()
+        return scope if scope and scope.thread is self else self._scope
+
+    def __enter__(self) -> Self:
+        if self._token is not None:
+            raise RuntimeError("A thread is entered once. Call fence.thread(...) again, with the saved receipts.")
+        if (outer := self._threads.current.get()) and not outer.ended:
+            self._scope.prefix = outer.prefix
+        self._token = self._threads.current.set(self._scope)
+        self._threads.open.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scope.ended = True
+        self._threads.open.discard(self)
+        if self._token is not None:
+            self._threads.current.reset(self._token)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def __repr__(self) -> str:
+        return f"Thread({self.name!r})"

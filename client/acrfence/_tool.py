@@ -1,0 +1,156 @@
+"""A function seen as a tool: its name, its arguments as JSON, its schema and its declared result."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from acrfence import _decode, _encode, _json, _schema
+from acrfence._call import Answer
+from acrfence._errors import InvalidArguments
+from acrfence._json import Json
+
+_NAME_CHARACTERS = 256
+
+
+def check_name(what: str, name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"A {what}'s name must be a string, not {type(name).__name__}.")
+    if not 0 < len(name) <= _NAME_CHARACTERS or any(c < " " or "\x7f" <= c <= "\x9f" for c in name):
+        raise ValueError(f"A {what}'s name must have 1 to {_NAME_CHARACTERS} characters, and no control characters.")
+    return name
+
+
+class Tool:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        exclude: Collection[str] = (),
+        identity: Collection[str] = (),
+    ) -> None:
+        self.function, self._signature = function, inspect.signature(function)
+        self._target = _innermost(function)
+        parameters = self._signature.parameters
+        first = next(iter(parameters), None)
+        self._receiver = first if first in ("self", "cls") else None
+        self._identity = (identity,) if isinstance(identity, str) else tuple(identity)
+        self._excluded = {exclude} if isinstance(exclude, str) else set(exclude)
+        self.name = check_name("tool", self._default_name() if name is None else name)
+        bodies = (function, self._target, type(function).__call__)
+        if any(inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body) for body in bodies):
+            raise TypeError(f"{self.name} is a generator, so it has no single result to record. Return a list instead.")
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        if (unknown := self._excluded - set(parameters)) and not open_ended:
+            raise TypeError(f"exclude= names {sorted(unknown)}, which {self.name} does not take.")
+        if self._identity and not (self._receiver or inspect.ismethod(function)):
+            raise TypeError(f"identity= names attributes of self, but {self.name} is not a method.")
+        if self._receiver:
+            self._excluded.add(self._receiver)
+        annotations = [self._signature.return_annotation, *(p.annotation for p in parameters.values())]
+        self._local_names = _local_types(self._target) if any(isinstance(a, str) for a in annotations) else {}
+
+    def _default_name(self) -> str:
+        if not hasattr(self.function, "__name__"):
+            raise TypeError("This callable has no name of its own. Give one with name=.")
+        owner = getattr(self.function, "__qualname__", "").split(".")[-2:-1]
+        in_class = owner and owner != ["<locals>"]  # Email.send and Sms.send are different tools.
+        return f"{owner[0]}.{self.function.__name__}" if in_class else self.function.__name__
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
+        """Resolved at the first call, when the classes that the annotations name have been defined."""
+        annotations = {name: parameter.annotation for name, parameter in self._signature.parameters.items()}
+        annotations["return"] = self._signature.return_annotation
+        scope = getattr(self._target, "__globals__", None) or getattr(type(self._target).__call__, "__globals__", {})
+        return {
+            name: Any if hint is inspect.Parameter.empty else _decode.resolve(hint, scope, self._local_names)
+            for name, hint in annotations.items()
+        }
+
+    @functools.cached_property
+    def schema(self) -> bytes:
+        parameters = [p for name, p in self._signature.parameters.items() if name not in self._excluded]
+        return _json.dumps(_schema.of_parameters(parameters, self._hints, inspect.getdoc(self._target) or ""))
+
+    @functools.cached_property
+    def encode_result(self) -> Callable[[Any], Json]:
+        return functools.partial(_encode.result, named=_decode.has_choice(self._hints["return"]))
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+        try:
+            return self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}() {error}") from None
+
+    def arguments(self, bound: inspect.BoundArguments) -> dict[str, Json]:
+        """Defaults are filled in, so that leaving one out and spelling it out are the same call."""
+        values: dict[str, Json] = {}
+        for name, parameter in self._signature.parameters.items():
+            if name in self._excluded:
+                continue
+            if parameter.kind is parameter.VAR_KEYWORD:
+                extra = {key: item for key, item in bound.arguments.get(name, {}).items() if key not in self._excluded}
+                if clash := extra.keys() & values.keys():
+                    raise InvalidArguments(f"The call was not run: {min(clash)!r} names two arguments.")
+                values.update(_encode.arguments(extra))
+            elif name in bound.arguments:
+                values[name] = _encode.argument(name, bound.arguments[name])
+            elif parameter.default is not parameter.empty:
+                with suppress(InvalidArguments):  # A sentinel: the same on every call that leaves it out.
+                    values[name] = _encode.argument(name, parameter.default)
+        if self._identity:
+            receiver = bound.arguments[self._receiver] if self._receiver else self.function.__self__  # type: ignore[attr-defined]
+            values["self"] = _encode.arguments({name: getattr(receiver, name) for name in self._identity})
+        return values
+
+    def use_recorded(self, bound: inspect.BoundArguments, answer: Answer) -> None:
+        """Change the bound arguments to those of the first attempt, for a safe retry."""
+        own, parameters = answer.call.arguments, self._signature.parameters
+        rest = next((name for name, p in parameters.items() if p.kind is p.VAR_KEYWORD), None)
+        bound.apply_defaults()
+        for name, wanted in answer.arguments.items():
+            if name in self._excluded or (name == "self" and self._identity):
+                continue
+            if name in parameters and name != rest:
+                holder, hint = bound.arguments, self._hints[name]
+                hint = Any if parameters[name].kind is inspect.Parameter.VAR_POSITIONAL else hint
+            elif rest:
+                holder, hint = bound.arguments[rest], self._hints[rest]
+            else:
+                raise InvalidArguments(f"{self.name} was not retried: it no longer takes the argument {name!r}.")
+            try:
+                holder[name] = _decode.revise(holder.get(name) if name in own else None, own.get(name), wanted, hint)
+            except _decode.Undecodable:
+                raise InvalidArguments(f"{self.name} was not retried: the recorded {name!r} does not fit it.") from None
+
+    def replayed(self, answer: Answer) -> Any:
+        hint = self._hints["return"]
+        if hint is type(None) and answer.result is None:
+            return None
+        if answer.result_unavailable:
+            raise answer.no_result(answer.result_unavailable)
+        try:
+            return _decode.value(answer.result, Any if hint is type(None) else hint)
+        except _decode.Undecodable as error:
+            raise answer.no_result("undecodable") from error
+
+
+def _innermost(function: Any) -> Any:
+    function = inspect.unwrap(function)
+    return _innermost(function.func) if isinstance(function, functools.partial) else function
+
+
+def _local_types(function: Any) -> dict[str, Any]:
+    """The classes local to the scopes that are defining this function, which its string annotations may name."""
+    found: dict[str, Any] = {}
+    scopes = getattr(function, "__qualname__", "").split(".")[:-1]
+    frame: Any = sys._getframe()
+    while frame and scopes:
+        if frame.f_code.co_name in scopes and frame.f_globals is getattr(function, "__globals__", None):
+            found = {**{name: item for name, item in frame.f_locals.items() if isinstance(item, type)}, **found}
+        frame = frame.f_back
+    return found

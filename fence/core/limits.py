@@ -42,3 +42,15 @@ POLICY_FIELDS = 200
 
 # Rows in one page of a listing.
 PAGE_ROWS = 200
+
+# Fields in one call's profile. Past this, subtrees are folded, so a profile stays in the tens of kilobytes.
+PROFILE_FIELDS = 400
+
+# Characters from which a spent credential is recognised anywhere. Shorter values collide by chance.
+CREDENTIAL_CHARACTERS = 16
+
+# Extra pieces tried, in one value, for a credential that is glued to its neighbours. They grow quadratically.
+GLUED_PIECES = 2_000
+
+# Words in the sketch of one text. The opening of a text shows what it is about.
+SKETCH_WORDS = 64

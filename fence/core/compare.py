@@ -1,0 +1,206 @@
+"""Comparing two calls by their profiles. A wrong "same" swallows a real action, so doubt is "unsure"."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from functools import cached_property
+from typing import Literal
+
+from fence.core import paths, roles
+from fence.core.paths import Step, leaves
+from fence.core.policy import ToolPolicy
+from fence.core.profile import AMOUNT, DEFAULT, DOUBTFUL, EMPTY, FOLDED, SKETCH_BYTES, Field, Profile
+from fence.core.roles import ROLES, Kind, Role
+
+__all__ = ["Comparison", "Difference", "Likeness", "Role", "compare", "field_roles", "leaves"]
+
+Change = Literal["changed", "added", "removed"]
+
+# Two texts are plainly about different things when each has this many topic words...
+_FEWEST_TOPIC_WORDS = 2
+# ...and they share at most this part of the shorter one's.
+_MOST_SHARED = 0.15
+
+
+class Likeness(StrEnum):
+    SAME = "same"
+    DIFFERENT = "different"
+    UNSURE = "unsure"
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    path: str
+    role: Role
+    change: Change
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    likeness: Likeness
+    differences: tuple[Difference, ...] = ()
+    ignored: tuple[str, ...] = ()
+
+
+class _Weight(Enum):
+    """What one field says about two calls."""
+
+    EQUAL = auto()
+    IGNORED = auto()  # by policy
+    GUESSED_AWAY = auto()
+    UNSURE = auto()
+    DIFFERENT = auto()
+
+
+def field_roles(profile: Profile, rules: ToolPolicy) -> dict[str, Role]:
+    """Each field's role, by the paths that `leaves` gives. A folded subtree has one entry."""
+    return {path: ROLES[_kind(field, path, rules)] for path, field in profile.fields.items()}
+
+
+def compare(recorded: Profile, proposed: Profile, rules: ToolPolicy, *, quiet: bool = False) -> Comparison:
+    """`quiet` says that the recorded effect is committed and that there is no sign of a rollback."""
+    if recorded.tool != proposed.tool:
+        return Comparison(Likeness.DIFFERENT)
+    old, new = _Side(recorded), _Side(proposed)
+    found: list[tuple[Difference, _Weight]] = []
+    agreed = False
+    for path in sorted(old.given.keys() | new.given.keys()):
+        before, after = old.given.get(path), new.given.get(path)
+        change: Change = "changed" if before and after else "removed" if before else "added"
+        if before and after:
+            role, weight = _on_both_sides(path, before, after, rules)
+            agreed = agreed or (weight is _Weight.EQUAL and role in (Role.INTENT, Role.TEXT))
+        else:
+            role, weight = _on_one_side(path, *((old, new) if before else (new, old)), rules)
+        if weight is not _Weight.EQUAL:
+            found.append((Difference(path, role, change), weight))
+    found += _cleared(old, new, rules)
+    weights = {weight for _, weight in found}
+    away = {_Weight.IGNORED, _Weight.GUESSED_AWAY}
+    if _Weight.DIFFERENT in weights:
+        likeness = Likeness.DIFFERENT
+    elif _Weight.UNSURE in weights:
+        reworded = any(d.role is Role.TEXT and d.change == "changed" for d, _ in found)
+        elsewhere = quiet and reworded and _about_something_else(old, new, rules)
+        likeness = Likeness.DIFFERENT if elsewhere else Likeness.UNSURE
+    elif _Weight.GUESSED_AWAY in weights and not agreed:
+        likeness, away = Likeness.UNSURE, {_Weight.IGNORED}
+    else:
+        likeness = Likeness.SAME
+    return Comparison(likeness, tuple(d for d, _ in found), tuple(d.path for d, weight in found if weight in away))
+
+
+class _Side:
+    def __init__(self, profile: Profile) -> None:
+        self.fields = profile.fields
+        self.given = {path: field for path, field in profile.fields.items() if not field.flags & EMPTY}
+
+    @cached_property
+    def scalars(self) -> dict[tuple[Step, ...], Field]:
+        return {paths.steps(path): field for path, field in self.given.items()}
+
+    @cached_property
+    def containers(self) -> dict[tuple[Step, ...], set[Step]]:
+        """Each object and list that holds something, with its keys or indexes."""
+        found: dict[tuple[Step, ...], set[Step]] = {}
+        for steps in self.scalars:
+            for depth in range(len(steps) - 1, -1, -1):
+                known = steps[:depth] in found
+                found.setdefault(steps[:depth], set()).add(steps[depth])
+                if known:
+                    break
+        return found
+
+
+def _kind(field: Field, path: str, rules: ToolPolicy) -> Kind:
+    ruled = roles.ruled_kind(field.kind, roles.ruling(rules, path))
+    return field.kind if ruled is None else ruled
+
+
+def _on_both_sides(path: str, old: Field, new: Field, rules: ToolPolicy) -> tuple[Role, _Weight]:
+    ruled = roles.ruled_kind(new.kind, roles.ruling(rules, path))
+    kinds = {old.kind, new.kind} if ruled is None else {ruled}
+    guessed = {ROLES[kind] for kind in kinds}
+    # Where the two guesses disagree, the field is not known to be intent.
+    role = next(role for role in (Role.CREDENTIAL, Role.TEXT, Role.VOLATILE, Role.INTENT) if role in guessed)
+    if (old.coerced or old.exact) == (new.coerced or new.exact) or old.exact == new.exact:
+        return role, _Weight.EQUAL
+    if guessed <= {Role.VOLATILE, Role.CREDENTIAL}:
+        doubtful = (old.flags | new.flags) & DOUBTFUL
+        return role, _Weight.IGNORED if ruled is not None else _Weight.UNSURE if doubtful else _Weight.GUESSED_AWAY
+    alike = (old.loose or old.exact) == (new.loose or new.exact)
+    if (old.flags | new.flags) & FOLDED:
+        firm = role is Role.INTENT and not alike and path != "*" and not _ruled_inside(path, rules)
+        return (role, _Weight.DIFFERENT) if firm else (Role.TEXT, _Weight.UNSURE)
+    if alike and kinds in ({Kind.TEXT}, {Kind.TITLE}):
+        return role, _Weight.EQUAL
+    if alike and kinds == {Kind.LABEL}:
+        return Role.TEXT, _Weight.UNSURE
+    return role, _Weight.DIFFERENT if role is Role.INTENT else _Weight.UNSURE
+
+
+def _ruled_inside(path: str, rules: ToolPolicy) -> bool:
+    loosened = (*rules.volatile, *rules.text, *rules.single_use, *rules.reusable)
+    return any(paths.reaches_into(pattern, path) for pattern in loosened)
+
+
+def _on_one_side(path: str, side: _Side, other: _Side, rules: ToolPolicy) -> tuple[Role, _Weight]:
+    field = side.given[path]
+    ruled = roles.ruled_kind(field.kind, roles.ruling(rules, path))
+    role = ROLES[field.kind if ruled is None else ruled]
+    if role in (Role.VOLATILE, Role.CREDENTIAL):
+        doubtful = field.flags & DOUBTFUL
+        return role, _Weight.IGNORED if ruled is not None else _Weight.UNSURE if doubtful else _Weight.GUESSED_AWAY
+    if role is Role.INTENT and _conflicts(paths.steps(path), field, side, other):
+        return role, _Weight.DIFFERENT
+    return role, _Weight.EQUAL if field.flags & DEFAULT else _Weight.UNSURE
+
+
+def _conflicts(steps: tuple[Step, ...], field: Field, side: _Side, other: _Side) -> bool:
+    """Whether a field that one call lacks is part of a value that both have: a longer list, or another shape."""
+    if field.flags & FOLDED or None in other.containers.get((), ()):
+        return False
+    for depth in range(1, len(steps)):
+        holder = steps[:depth]
+        if scalar := other.scalars.get(holder):
+            # "bob" and ["bob"], or "a, b" and ["a", "b"], may be one value in two shapes; "bob" and ["eve"] are not.
+            several = len(side.containers[holder]) > 1
+            reshaped = isinstance(steps[depth], int) if several else scalar.exact == field.exact
+            return not reshaped and _is_plain(scalar)
+        held = other.containers.get(holder)
+        if held and isinstance(steps[depth], int) and steps[depth] not in held:
+            return all(isinstance(step, int) for step in held)
+    return False
+
+
+def _is_plain(field: Field) -> bool:
+    return ROLES[field.kind] is Role.INTENT and not field.flags & FOLDED
+
+
+def _cleared(old: _Side, new: _Side, rules: ToolPolicy) -> list[tuple[Difference, _Weight]]:
+    """A blank is as good as left out, unless each call blanks fields of its own: they may clear different things."""
+    found: list[tuple[Difference, _Weight]] = []
+    sides: tuple[tuple[_Side, _Side, Change], ...] = ((old, new, "removed"), (new, old, "added"))
+    for side, other, change in sides:
+        blanks = [
+            path
+            for path, field in side.fields.items()
+            if field.flags & EMPTY
+            and path not in other.fields
+            and paths.steps(path) not in other.containers
+            and _kind(field, path, rules) in (Kind.INTENT, Kind.TEXT)
+        ]
+        if not blanks:
+            return []
+        found += [(Difference(path, Role.INTENT, change), _Weight.UNSURE) for path in blanks]
+    return found
+
+
+def _about_something_else(old: _Side, new: _Side, rules: ToolPolicy) -> bool:
+    topics = []
+    for side in (old, new):
+        if any(field.flags & AMOUNT for field in side.given.values()):
+            return False
+        sketch = b"".join(f.sketch for path, f in side.given.items() if ROLES[_kind(f, path, rules)] is Role.TEXT)
+        topics.append({sketch[at : at + SKETCH_BYTES] for at in range(0, len(sketch), SKETCH_BYTES)})
+    fewest = min(map(len, topics))
+    return fewest >= _FEWEST_TOPIC_WORDS and len(topics[0] & topics[1]) <= _MOST_SHARED * fewest

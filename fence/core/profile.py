@@ -1,0 +1,171 @@
+"""A call's profile: what is kept of it for matching. It holds paths and keyed fingerprints, and no value.
+
+A profile does not depend on policy, so an edit of the policy applies to effects that were recorded before it.
+"""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+from typing import NamedTuple
+
+from fence.core import limits, normalise, paths, roles, schemas, tokens
+from fence.core.folding import Fold, Slot, cut
+from fence.core.jsontext import Json
+from fence.core.names import Hint, read_name, vocabulary, words
+from fence.core.policy import ToolPolicy
+from fence.core.roles import Kind
+
+# A field's flags. They are stored.
+EMPTY = 1  # null, "", [] or {}: as good as left out
+DEFAULT = 2  # the schema's default: as good as left out
+DOUBTFUL = 4  # see Guess
+AMOUNT = 8  # an amount, or text that mentions one
+FOLDED = 16  # a whole subtree
+
+SKETCH_BYTES = 3
+
+_VERSION = 1
+_TOOL = struct.Struct("<BI")
+_FIELD = struct.Struct("<IBBBBBH")
+_KINDS = tuple(Kind)
+# Under these names null is a condition or an order to clear, which leaving the field out is not.
+_NULL_MATTERS = vocabulary("filter filters where query match set update updates patch changes")
+
+
+class Field(NamedTuple):
+    kind: Kind
+    flags: int
+    exact: bytes
+    loose: bytes = b""  # as text, or a folded subtree's intent alone; empty where that equals `exact`
+    coerced: bytes = b""  # as the schema's type, where that differs
+    credential: bytes = b""
+    sketch: bytes = b""
+
+
+@dataclass(frozen=True)
+class Profile:
+    tool: str
+    fields: Mapping[str, Field]
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for two calls when the tool and every field's exact value are."""
+        return _digest(self.tool, [(path, field.exact) for path, field in self.fields.items()])
+
+    def dumps(self) -> bytes:
+        tool = self.tool.encode("utf-8", "surrogatepass")
+        parts = [_TOOL.pack(_VERSION, len(tool)), tool]
+        for path, (kind, flags, exact, *optional) in self.fields.items():
+            written = path.encode()
+            parts += (_FIELD.pack(len(written), kind, flags, *map(len, optional)), written, exact, *optional)
+        return b"".join(parts)
+
+    @classmethod
+    def loads(cls, data: bytes) -> "Profile":
+        data = bytes(data)
+        if data[:1] != bytes([_VERSION]):
+            raise ValueError(f"This is not a profile of format {_VERSION}. A newer release may have written it.")
+        fields = {}
+        try:
+            at = _TOOL.size + _TOOL.unpack_from(data)[1]
+            tool = data[_TOOL.size : at].decode("utf-8", "surrogatepass")
+            while at < len(data):
+                length, kind, flags, *sizes = _FIELD.unpack_from(data, at)
+                at += _FIELD.size
+                parts = []
+                for size in (length, 16, *sizes):
+                    parts.append(data[at : at + size])
+                    at += size
+                fields[parts[0].decode()] = Field(_KINDS[kind], flags, *parts[1:])
+        except (struct.error, IndexError, UnicodeDecodeError):
+            raise ValueError("The stored profile is damaged.") from None
+        if at != len(data):
+            raise ValueError("The stored profile is cut short.")
+        return cls(tool, fields)
+
+
+def profile_call(tool: str, arguments: dict[str, Json], schema: dict[str, Json] | None, key: bytes) -> Profile:
+    prints = tokens.Fingerprints(key)
+    fields: dict[str, Field] = {}
+    room = limits.PROFILE_FIELDS
+    for slot in cut(arguments, schema):
+        if slot.value and isinstance(slot.value, dict | list):
+            fold = Fold(slot, room)
+            fields[slot.path] = Field(Kind.INTENT, FOLDED, prints.of(fold.whole), prints.of(fold.intent))
+            room -= len(fold.secrets)
+            for secret in fold.secrets:
+                if (field := _scalar(tool, secret, prints)).kind in roles.SECRET_KINDS:
+                    fields[secret.path] = field
+        else:
+            fields[slot.path] = _scalar(tool, slot, prints)
+    return Profile(tool, fields)
+
+
+def _scalar(tool: str, slot: Slot, prints: tokens.Fingerprints) -> Field:
+    value, node = slot.value, slot.schema
+    name = read_name(slot.name)
+    form = normalise.exact(value, name.hint)
+    default = schemas.setting(node, "default") if node else None
+    if _is_blank(value):
+        matters = slot.listed or not _is_blank(default) or not _NULL_MATTERS.isdisjoint(words(slot.parent))
+        flags = DEFAULT if default == value and default is not None else 0
+        # Beside a default that is not blank, a null may mean either "none" or "the default".
+        return Field(Kind.INTENT, flags if matters else EMPTY, prints.of(form))
+    said = schemas.said(node) if node else schemas.Said.NOTHING
+    kind, doubtful = roles.guess(name, value, said, roles.Place(words(tool), slot.parent, slot.siblings))
+    flags = DOUBTFUL if doubtful else 0
+    if default is not None and not isinstance(default, dict | list) and normalise.exact(default, name.hint) == form:
+        flags |= DEFAULT
+    if name.hint is Hint.AMOUNT or (name.words[-1:] == ("value",) and not isinstance(value, str | bool)):
+        flags |= AMOUNT
+    loose = coerced = sketch = b""
+    if isinstance(value, str):
+        normal = normalise.text(value)
+        if normal != form[1:]:
+            loose = prints.of("s" + normal)
+        if node and (typed := normalise.coerced(value, schemas.types(node))) and typed != form:
+            coerced = prints.of(typed)
+        if kind not in roles.SECRET_KINDS and (" " in normal or kind is Kind.TEXT):
+            sketch = b"".join(sorted(prints.of("w" + stem)[:SKETCH_BYTES] for stem in normalise.topic_words(normal)))
+            flags |= AMOUNT if normalise.mentions_money(normal) else 0
+    secret = tokens.canonical(value)
+    credential = prints.credential(tool, slot.path, secret) if secret else b""
+    return Field(kind, flags, prints.of(form), loose, coerced, credential, sketch)
+
+
+def _is_blank(value: Json) -> bool:
+    return value is None or (isinstance(value, str | list | dict) and not value)
+
+
+def anchors(profile: Profile, rules: ToolPolicy | None = None) -> dict[str, str]:
+    """The fields that are firmly intent. Two calls that have the same anchor with two fingerprints are different."""
+    return {
+        path: field.exact.hex()
+        for path, field in profile.fields.items()
+        if field.kind in (Kind.INTENT, Kind.SET_SECRET)
+        and not field.flags & (EMPTY | FOLDED)
+        and not field.coerced
+        and (rules is None or roles.ruling(rules, path).kind in (None, Kind.INTENT))
+    }
+
+
+def business_key(profile: Profile, rules: ToolPolicy) -> str | None:
+    """The fingerprint of the tool and its `unique_by` fields, or None if one of them is missing or empty."""
+    parts: dict[str, bytes] = {}
+    for pattern in rules.unique_by:
+        found = {
+            path: field.coerced or field.exact
+            for path, field in profile.fields.items()
+            if not field.flags & EMPTY and paths.covers(pattern, path)
+        }
+        if not found:
+            return None
+        parts.update(found)
+    return _digest(profile.tool, list(parts.items())) if parts else None
+
+
+def _digest(tool: str, parts: list[tuple[str, bytes]]) -> str:
+    listed = [f"{len(tool)}:{tool}", *(f"{len(path)}:{path}{value.hex()}" for path, value in sorted(parts))]
+    return blake2b("".join(listed).encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()

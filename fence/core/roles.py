@@ -1,0 +1,280 @@
+"""A field's role: guessed from its schema, name and value, and overruled by policy."""
+
+import re
+from enum import IntEnum, StrEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from fence.core import paths, tokens
+from fence.core.jsontext import Json
+from fence.core.names import SECRET_HINTS, Hint, Name, read_name, singular, vocabulary, words
+from fence.core.policy import ROLE_LISTS, ToolPolicy
+from fence.core.schemas import Said
+
+
+class Role(StrEnum):
+    INTENT = "intent"
+    VOLATILE = "volatile"
+    TEXT = "text"
+    CREDENTIAL = "credential"
+
+
+class Kind(IntEnum):
+    """A guess, finer than a role. The numbers are stored in profiles."""
+
+    INTENT = 0
+    SET_SECRET = 1  # intent that is never shown
+    LABEL = 2  # intent, but a difference of case or spacing alone is unsure
+    TITLE = 3  # intent, but a difference of case or spacing alone is none
+    TEXT = 4
+    VERBATIM = 5  # text in which case and spacing may matter
+    VOLATILE = 6
+    ONE_TIME = 7
+    TOKEN = 8
+    REUSABLE = 9
+
+
+CREDENTIAL_KINDS = frozenset({Kind.ONE_TIME, Kind.TOKEN, Kind.REUSABLE})
+SECRET_KINDS = CREDENTIAL_KINDS | {Kind.SET_SECRET}
+ROLES = {
+    **dict.fromkeys((Kind.INTENT, Kind.SET_SECRET, Kind.LABEL, Kind.TITLE), Role.INTENT),
+    **dict.fromkeys((Kind.TEXT, Kind.VERBATIM), Role.TEXT),
+    **dict.fromkeys(CREDENTIAL_KINDS, Role.CREDENTIAL),
+    Kind.VOLATILE: Role.VOLATILE,
+}
+_POLICY_KINDS = dict(
+    zip(ROLE_LISTS, (Kind.INTENT, Kind.VOLATILE, Kind.TEXT, Kind.ONE_TIME, Kind.REUSABLE), strict=True)
+)
+
+
+class Guess(NamedTuple):
+    kind: Kind
+    doubtful: bool = False  # the field may be what the call acts on, so a difference in it is never ignored
+
+
+class Place(NamedTuple):
+    """Where a value stands."""
+
+    tool: tuple[str, ...]  # the words of the tool's name
+    parent: str  # the name of the object that holds it; empty at the top
+    siblings: dict[str, Json]
+
+
+_INTENT = Guess(Kind.INTENT)
+_NEIGHBOURS = 64
+_MAKES = vocabulary("create send submit make new post place open start issue add file raise initiate http api")
+_SETS = vocabulary("set update change reset rotate store save put create add register write configure signup provision")
+_ACTS_ON = vocabulary("approve reject deny decline cancel revoke void delete remove resolve confirm capture reverse")
+_ENDS = vocabulary("revoke delete remove invalidate disable expire blacklist")
+_ENVELOPES = vocabulary(
+    "meta metadata header headers options opts params parameters request req body payload data context args "
+    "arguments input config"
+)
+_VERSION_CONTROL = vocabulary("repo repository branch git commit sha workflow checkout deploy")
+_FILE_FIELDS = vocabulary("path file filename filepath")
+_PROSE_FILES = vocabulary("txt md markdown doc docx rtf odt pdf rst text")
+_HEX_ID = re.compile(r"(?:[A-Za-z]{1,12}[-_:]){0,2}([0-9a-fA-F]{8,32}(?:-[0-9a-fA-F]{4,12}){0,4})")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_SAYS_GENERATED = re.compile(r"(?:uuid|guid|unique|random|nonce|idem)[\w-]*", re.IGNORECASE)
+_MADE_UP = re.compile(r"(?:ref|txn|tx|trx)[-_]?[\w-]*\d[\w-]*|req[-_]?\d{6,}", re.IGNORECASE)
+_OPAQUE = re.compile(r"[\w-]{8,64}", re.ASCII)
+_ALTERNATION = re.compile(r"[A-Za-z][0-9]|[0-9][A-Za-z]")
+_ASSET = re.compile(r"[A-Za-z][A-Za-z. -]{0,14}|\$?[0-9]?[A-Z]{2,8}[0-9]{0,2}|0x[0-9a-fA-F]{40}|[0-9]{1,4}")
+_BASE58 = re.compile(r"[1-9A-HJ-NP-Za-km-z]{32,44}")
+_PHRASE = re.compile(r"[^\W\d_][\w'&,.-]*(?: +[\w'&,.-]+)+")
+_PROGRAM = re.compile(r'\s*(?:#!|<\?|\{\s*"|\[\s*[{\["\d][^\]]*[,"\d}]\s*\]|diff --git|--- a/)')
+_CODE_LINE = re.compile(
+    r"^[ \t]*+(?:(?:def|class|function|func|fn) \w+ ?[(:{]|import [\w.{]+(?:$|;| as | from )|from [\w.]+ import "
+    r"|#include|(?:const|let|var|export) \w+ ?=|[\w.\[\]]++ ?= ?\S|[\w.]++\(.*\);?$|return\b|[{}][;,]?$"
+    r"|(?:SELECT|INSERT|UPDATE|DELETE|DROP|ALTER|CREATE) .*(?:FROM|INTO|SET|TABLE)\b)",
+    re.MULTILINE,
+)
+_CODE_SIGN = re.compile(r"[`{}]|\w=\S|^[ \t]++[\w-]++:(?: |$)|\w\(\)", re.MULTILINE)
+_PLAIN_WORD = re.compile(r"[^\W\d_]+[.!?]*")
+
+
+def guess(name: Name, value: Json, said: Said, place: Place) -> Guess:
+    """Guess the role of a scalar. Whatever is not recognised is intent."""
+    hint = name.hint
+    if isinstance(value, bool) or (hint is Hint.AMOUNT and not isinstance(value, str)):
+        return _INTENT
+    if said is not Said.NOTHING and (described := _described(name, value, said, place)):
+        return described
+    if hint in SECRET_HINTS:
+        return _secret(name, value, place)
+    if hint is Hint.VOLATILE:
+        return Guess(Kind.VOLATILE, _is_object_of_call(name, place))
+    if not isinstance(value, str):
+        return _INTENT
+    if hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE):
+        return _reference(name, value, place)
+    if hint in (Hint.TEXT, Hint.CONTENT):
+        return _text(hint, value, place)
+    if hint is Hint.LABEL and name.words[-1] == "value" and _holds_a_secret(place):
+        return Guess(Kind.SET_SECRET)
+    if hint in (Hint.LABEL, Hint.TITLE, Hint.PLACE) and len(value) <= 200 and _PHRASE.fullmatch(value):
+        return Guess(Kind.TEXT if hint is Hint.PLACE else Kind.TITLE if hint is Hint.TITLE else Kind.LABEL)
+    if value[:7].lower() == "bearer " and " " not in value[7:] and len(value) >= 7 + tokens.LONG:
+        return Guess(Kind.TOKEN, doubtful=True)
+    return _INTENT
+
+
+def _described(name: Name, value: Json, said: Said, place: Place) -> Guess | None:
+    hint = name.hint
+    secret = hint in SECRET_HINTS
+    if said is Said.VOLATILE or (said is Said.MENTIONS_VOLATILE and hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE)):
+        return Guess(Kind.VOLATILE) if hint is not Hint.ONE_TIME else None
+    if said is Said.NEW_SECRET or (hint is Hint.NEW_SECRET):
+        return Guess(Kind.SET_SECRET)
+    if said is Said.ONE_TIME or (said is Said.MENTIONS_ONE_TIME and secret):
+        return Guess(Kind.ONE_TIME)
+    if said is Said.REUSABLE:
+        if secret and _secret(name, value, place).kind is Kind.SET_SECRET:
+            return Guess(Kind.SET_SECRET)
+        return Guess(Kind.REUSABLE, doubtful=_is_object_of_call(name, place) or not (secret or "key" in name.words))
+    if said is Said.TOKEN and hint in (Hint.PLAIN, Hint.BARE_TOKEN, Hint.OTHER_TOKEN):
+        return Guess(Kind.TOKEN, _is_object_of_call(name, place))
+    if said is Said.TEXT and isinstance(value, str) and not secret and hint is not Hint.VOLATILE:
+        return _text(Hint.TEXT, value, place) if " " in value or hint is not Hint.PLAIN else None
+    if said is Said.INTENT:
+        if secret:
+            # It stays hidden, but it is also what the call is about.
+            found = _secret(name, value, place)
+            return found if found.kind is Kind.ONE_TIME else Guess(found.kind, doubtful=True)
+        if hint is Hint.VOLATILE:
+            return Guess(Kind.VOLATILE, doubtful=True)
+        return None if hint is Hint.TEXT and isinstance(value, str) and " " in value else _INTENT
+    return None
+
+
+def _is_object_of_call(name: Name, place: Place) -> bool:
+    """Whether the tool is named after this field, as in revoking a `token` or approving a `request_id`."""
+    nouns = {singular(word) for word in name.words} - {"id", "x", "client"}
+    return any(singular(word) in nouns for word in place.tool[1:]) and _MAKES.isdisjoint(place.tool)
+
+
+def _neighbours(place: Place) -> list[Name]:
+    return [read_name(key) for key, _ in zip(place.siblings, range(_NEIGHBOURS), strict=False)]
+
+
+def _holds_a_secret(place: Place) -> bool:
+    """Whether a generic `value` is a secret, going by the tool or by the name that is stored with it."""
+    labels = (place.siblings.get(key) for key in ("name", "key", "field"))
+    if any(isinstance(label, str) and read_name(label).hint in SECRET_HINTS for label in labels):
+        return True
+    return any(singular(word) in ("secret", "password", "credential") for word in place.tool)
+
+
+def _secret(name: Name, value: Json, place: Place) -> Guess:
+    hint = name.hint
+    if hint is Hint.NEW_SECRET:
+        return Guess(Kind.SET_SECRET)
+    if hint is Hint.ONE_TIME:
+        return Guess(Kind.ONE_TIME, _is_object_of_call(name, place) and not _ENDS.isdisjoint(place.tool))
+    written = tokens.canonical(value)
+    if hint in (Hint.BARE_TOKEN, Hint.OTHER_TOKEN) and _ASSET.fullmatch(str(value)[:64]):
+        return _INTENT
+    named = singular(name.words[-1]) in map(singular, place.tool)
+    sets = not _SETS.isdisjoint(place.tool) and {"old", "current"}.isdisjoint(name.words)
+    if hint is Hint.PASSWORD:
+        replaced = any(other.hint is Hint.NEW_SECRET for other in _neighbours(place))
+        if replaced or not {"old", "current"}.isdisjoint(name.words):
+            return Guess(Kind.REUSABLE)
+        return Guess(Kind.SET_SECRET) if sets else Guess(Kind.REUSABLE, doubtful=True)
+    if named and sets and hint is Hint.API_KEY and _MAKES.isdisjoint(place.tool):
+        return Guess(Kind.SET_SECRET)
+    doubtful = named and (sets or not _ENDS.isdisjoint(place.tool))
+    if hint is Hint.API_KEY or tokens.API_KEY.match(written):
+        return Guess(Kind.REUSABLE, doubtful)
+    if hint is Hint.BARE_TOKEN and any(other.hint is Hint.AMOUNT for other in _neighbours(place)):
+        # Beside an amount, a token may be the asset's address or a tokenised card.
+        doubtful = (
+            doubtful or (bool(_BASE58.fullmatch(written)) and not written.islower()) or len(written) < tokens.LONG
+        )
+    return Guess(Kind.TOKEN, doubtful or hint is Hint.OTHER_TOKEN)
+
+
+def _reference(name: Name, value: str, place: Place) -> Guess:
+    if len(value) > 128:
+        return _INTENT
+    if not _looks_generated(value):
+        return Guess(Kind.VOLATILE, doubtful=True) if _MADE_UP.fullmatch(value) else _INTENT
+    others = [other for other in _neighbours(place) if other != name]
+    around = {word for other in others for word in other.words}.union(place.tool)
+    if name.words[-1] == "ref" and around & _VERSION_CONTROL and value.isalnum():
+        return _INTENT
+    pays = any(other.hint is Hint.AMOUNT and "amount" in other.words for other in others)
+    if name.hint is Hint.OTHER_REFERENCE:
+        # A call that makes a payment coins its reference; one that refunds a payment quotes it.
+        return Guess(Kind.VOLATILE, doubtful=not (pays and around & {"to", "recipient", "payee", "destination"}))
+    nested = bool(place.parent) and not pays and _ENVELOPES.isdisjoint(words(place.parent))
+    identified = any(other.words[-1:] == ("id",) for other in others)
+    acted_on = not identified and not _ACTS_ON.isdisjoint(place.tool)
+    return Guess(Kind.VOLATILE, nested or acted_on or _is_object_of_call(name, place))
+
+
+def _looks_generated(value: str) -> bool:
+    if _UUID.search(value) or _SAYS_GENERATED.fullmatch(value):
+        return True
+    if found := _HEX_ID.fullmatch(value):
+        digits = found[1].replace("-", "")
+        # Digits alone are an invoice number or a date, unless they are grouped like the start of a UUID.
+        if not digits.isalpha() and not digits.isdigit() and not re.fullmatch(r"[A-F]{1,3}\d+|\d+[A-F]", digits):
+            return True
+    return bool(_OPAQUE.fullmatch(value)) and len(_ALTERNATION.findall(value)) >= 5
+
+
+def _text(hint: Hint, value: str, place: Place) -> Guess:
+    opening = value[:2000]
+    extension = _file_extension(place) if hint is Hint.CONTENT else None
+    if extension and extension not in _PROSE_FILES:
+        return _INTENT
+    code_lines = len(_CODE_LINE.findall(opening))
+    if hint is Hint.CONTENT and (_PROGRAM.match(opening) or 2 * code_lines > opening.strip().count("\n") + 1):
+        return _INTENT
+    one_code = len(opening.split(None, 1)) == 1 and opening.isascii() and not _PLAIN_WORD.fullmatch(opening.strip())
+    return Guess(
+        Kind.VERBATIM if one_code or code_lines or extension == "" or _CODE_SIGN.search(opening) else Kind.TEXT
+    )
+
+
+def _file_extension(place: Place) -> str | None:
+    """The extension of the file that the call names: empty if it has none, None if no file is named."""
+    for (key, value), _ in zip(place.siblings.items(), range(_NEIGHBOURS), strict=False):
+        if isinstance(value, str) and not _FILE_FIELDS.isdisjoint(words(key)) and words(key)[-1] != "id":
+            _, dot, extension = value[-64:].rpartition("/")[2].rpartition(".")
+            return extension.lower() if dot else ""
+    return None
+
+
+class Ruling(NamedTuple):
+    """What policy says about one field."""
+
+    kind: Kind | None
+    exactly: bool  # it names the field itself, not something that holds it
+    in_key: bool  # the field is part of the business key
+
+
+_SILENT = Ruling(None, exactly=False, in_key=False)
+
+
+def ruling(rules: ToolPolicy, path: str) -> Ruling:
+    lists = (rules.intent, rules.volatile, rules.text, rules.single_use, rules.reusable)
+    return _ruling(lists, rules.unique_by, path) if rules.unique_by or any(lists) else _SILENT
+
+
+@lru_cache(maxsize=4096)
+def _ruling(lists: tuple[tuple[str, ...], ...], unique_by: tuple[str, ...], path: str) -> Ruling:
+    in_key = any(paths.covers(pattern, path) for pattern in unique_by)
+    given = [(p, role) for role, listed in zip(ROLE_LISTS, lists, strict=True) for p in listed if paths.covers(p, path)]
+    if not given:
+        return Ruling(None, False, in_key)
+    pattern, role = max(given, key=lambda entry: paths.precision(entry[0]))
+    return Ruling(_POLICY_KINDS[role], paths.names_exactly(pattern, path), in_key)
+
+
+def ruled_kind(guessed: Kind, said: Ruling) -> Kind | None:
+    """The kind that policy imposes on a field, if any. A business key is intent unless it is a secret."""
+    if said.kind is None and said.in_key and guessed not in SECRET_KINDS:
+        return Kind.INTENT
+    return said.kind

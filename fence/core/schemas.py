@@ -1,0 +1,148 @@
+"""Reading a tool's JSON schema, which is untrusted and may be malformed, huge or cyclic."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+from fence.core.jsontext import Json
+
+# The schemas that describe one value: its own, and those that it refers to or is a union of.
+Node = tuple[dict[str, Json], ...]
+
+_BRANCHES = 16
+_DESCRIPTION_CHARACTERS = 400
+
+
+class Said(Enum):
+    """What a description says that its field is."""
+
+    NOTHING = auto()
+    INTENT = auto()
+    VOLATILE = auto()
+    MENTIONS_VOLATILE = auto()
+    TEXT = auto()
+    ONE_TIME = auto()
+    MENTIONS_ONE_TIME = auto()
+    REUSABLE = auto()
+    TOKEN = auto()
+    NEW_SECRET = auto()
+
+
+def resolve(root: Json, schemas: list[Json]) -> Node:
+    found: list[dict[str, Json]] = []
+    for schema in schemas:  # grows as references and unions are met
+        if not isinstance(schema, dict) or any(schema is seen for seen in found):
+            continue
+        found.append(schema)
+        if len(found) == _BRANCHES:
+            break
+        if "$ref" in schema:
+            schemas.append(_target(root, schema["$ref"]))
+        for union in ("allOf", "anyOf", "oneOf"):
+            if isinstance(branches := schema.get(union), list):
+                schemas.extend(branches[:_BRANCHES])
+    return tuple(found)
+
+
+def _target(root: Json, reference: Json) -> Json:
+    if not isinstance(reference, str) or not reference.startswith("#") or len(reference) > 256:
+        return None
+    for part in reference.split("/")[1:]:
+        root = root.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
+    return root
+
+
+def member(root: Json, node: Node, key: str) -> Node:
+    if not node:
+        return ()
+    named = [known[key] for s in node if isinstance(known := s.get("properties"), dict) and key in known]
+    return resolve(root, named or [schema.get("additionalProperties") for schema in node])
+
+
+def element(root: Json, node: Node, index: int) -> Node:
+    found = []
+    for schema in node:
+        fixed = schema.get("prefixItems", schema.get("items"))
+        found.append(fixed[index] if isinstance(fixed, list) and index < len(fixed) else schema.get("items"))
+    return resolve(root, found)
+
+
+def setting(node: Node, keyword: str) -> Json:
+    for schema in node:
+        if keyword in schema:
+            return schema[keyword]
+    return None
+
+
+def types(node: Node) -> set[str]:
+    found: set[str] = set()
+    for schema in node:
+        given = schema.get("type")
+        found.update(name for name in (given[:8] if isinstance(given, list) else [given]) if isinstance(name, str))
+    return found - {"null"}
+
+
+def said(node: Node) -> Said:
+    description = setting(node, "description")
+    found = _read(description[:_DESCRIPTION_CHARACTERS]) if isinstance(description, str) else Said.NOTHING
+    return Said.INTENT if found is Said.NOTHING and setting(node, "enum") else found
+
+
+# A description's head is what stands before its first preposition or stop. It says what the field is:
+# "Address to send the one-time code to" is an address.
+_HEAD_END = re.compile(r"[.;:(]| - |\b(?:to|of|for|that|which|where|whether|if|with|from|in|on|by|so|as|used|when)\b")
+_FRESH = re.compile(
+    r"idempoten|de-?dup|\bnonce\b|(?:client|caller|randomly|freshly)[- ]generated|\btracing\b|\bcorrelation id"
+    r"|(?:unique|fresh|new|random|different)\b[^.]{0,30}\b(?:per|each|every) (?:request|call|attempt|retry)"
+    r"|(?:prevent|avoid|detect)\w* duplicate|safe(?:ly)? retr"
+)
+_GENERIC_HEAD = re.compile(
+    r"(?:(?:an?|the|optional|unique|random|randomly|fresh|freshly|new|opaque|client|caller|generated|supplied"
+    r"|provided|chosen|side|request|idempotency|de-?dup\w*|correlation|trace|tracing|single|use|one|time|key|token|id"
+    r"|identifier|value|string|uuid|v4|nonce|ref|reference|number|tag|prevents|duplicates?)(?:[ ,/-]+|$))*"
+)
+_EXISTING = re.compile(
+    r"\b(?:existing|original|previous|earlier|git|branch|commit|sha|ticker|symbol|contract address)\b"
+    r"|\bto (?:cancel|approve|reject|deny|delete|refund|update|revoke|void|close|look up|fetch|remove|reverse|pay)\b"
+)
+_ONCE = re.compile(
+    r"single[- ]use|one[- ]time|one[- ]use|\botp\b|(?:used?|valid|redeemed|spent) (?:only |exactly |just )?once"
+    r"|only (?:be )?(?:used|redeemed|spent) once|(?:cannot|can't|not) be re-?used|consumed (?:on|by|after|when)"
+    r"|valid for (?:one|a single) "
+)
+_ONCE_ALONE = re.compile(
+    r"(?:^|[.;,(] ?)(?:it is |it )?(?:single[- ]use(?: only)?|can [a-z ]{8,20} once) ?(?:[.;,)]|$)"
+)
+_NOT_ONCE = re.compile(r"\b(?:not|never|isn't) (?:an? )?(?:single|one)[- ]|(?<!not )(?<!non-)\breusable\b|long-lived")
+_CREDENTIAL = re.compile(
+    r"\b(?:token|code|key|password|passcode|grant|credential|secret|pin|otp|approval|authori[sz]ation|voucher"
+    r"|coupon|ticket|permit|pass|capability|jwt)s?\s*$"
+)
+_API_KEY = re.compile(r"\b(?:api|secret|access|private)[ _-]?key\s*$|\bapi (?:token|secret)\s*$")
+_TOKEN = re.compile(r"\b(?:(?:bearer|access|auth\w*|session|oauth2?) token|credentials?|jwt)\s*$")
+_NEW_SECRET = re.compile(r"\bnew (?:\w+ )?(?:password|passphrase|secret|pin|api key)\s*$")
+_TEXT = re.compile(r"free[- ]?(?:form|text)|human[- ]readable|\b(?:message|note|memo|comment|subject line|prose)\s*$")
+_CODE = re.compile(r"\b(?:code|sql|script|command|query|json|yaml|regex|expression|base64|path|url|id|identifier)\b")
+
+
+@lru_cache(maxsize=4096)
+def _read(description: str) -> Said:
+    text = " ".join(description.lower().split()).removeprefix("optional. ").removeprefix("required. ")
+    head = _HEAD_END.split(text, 1)[0].strip()
+    once = bool(_ONCE.search(text)) and not _NOT_ONCE.search(text)
+    if _FRESH.search(text) and not _EXISTING.search(text) and not re.search(r"\b(?:not|also)\b[^.]{0,20}idem", text):
+        return Said.VOLATILE if _GENERIC_HEAD.fullmatch(head) else Said.MENTIONS_VOLATILE
+    if _NEW_SECRET.search(head):
+        return Said.NEW_SECRET
+    named = _CREDENTIAL.search(head.split(",")[0]) or _CREDENTIAL.search(head)
+    if once and (named or _ONCE_ALONE.search(text)):
+        return Said.ONE_TIME
+    if _API_KEY.search(head) or (named and _NOT_ONCE.search(text)):
+        return Said.REUSABLE
+    if _TOKEN.search(head):
+        return Said.TOKEN
+    if once:
+        return Said.MENTIONS_ONE_TIME
+    if _CODE.search(head) and not _TEXT.search(head):
+        return Said.INTENT if _EXISTING.search(text) or not _GENERIC_HEAD.fullmatch(head) else Said.NOTHING
+    return Said.TEXT if _TEXT.search(head) else Said.INTENT if _EXISTING.search(text) else Said.NOTHING

@@ -1,0 +1,145 @@
+"""Secret values: their canonical form, their fingerprints, and the pieces of a string that could be one."""
+
+import re
+from collections.abc import Iterator
+from hashlib import blake2b
+from urllib.parse import unquote
+
+from fence.core import limits, normalise
+from fence.core.jsontext import Json
+from fence.core.paths import without_indexes
+
+LONG = limits.CREDENTIAL_CHARACTERS
+
+# Where a piece starts and ends in its string, and its canonical form.
+Piece = tuple[int, int, str]
+
+API_KEY = re.compile(
+    r"(?<![A-Za-z0-9])(?:[sr]k_(?:live|test)_[A-Za-z0-9]{10,}|sk-(?=[\w-]{0,40}[0-9A-Z])[\w-]{20,}|whsec_[A-Za-z0-9]{16,}"
+    r"|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}"
+    r"|AIza[\w-]{30,}|hf_[A-Za-z0-9]{30,}|npm_[A-Za-z0-9]{30,}|pypi-[\w-]{50,})",
+    re.ASCII,
+)
+JWT = re.compile(r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+)\.[\w-]*+", re.ASCII)
+_SCHEME = re.compile(r"(?:bearer|token|basic) +(?=\S)", re.IGNORECASE)
+_WORDS = re.compile(rf"\S{{{LONG},}}")
+# Each kind of run is cut at other characters, since one token's alphabet holds another's delimiters.
+_RUNS = tuple(
+    re.compile(rf"{alphabet}{{{LONG},}}", re.ASCII)
+    for alphabet in (r"[^\s\"'`&=,;<>()\[\]{}?\\]", r"[\w.~+/-]", r"[\w.~-]", r"[\w-]", r"[A-Za-z0-9]")
+)
+_ATOM = re.compile(r"[^\W_]+")
+_ENCODED = re.compile(r"[\w.~%+-]{16,}", re.ASCII)
+_ESCAPE = re.compile(r"\\[nrt]")
+_SHORT = re.compile(r"(?<![^\s\"'`=:(,])[^\s\"'`=:(),]{8,16}(?![^\s\"'`),])")
+_GLUED_ATOMS = 12
+_AROUND = "\"'`.,;:!?()[]{}<>*="
+
+
+class Fingerprints:
+    """Keyed digests. A form's first character says what it is, so that kinds never collide."""
+
+    __slots__ = ("_keyed",)
+
+    def __init__(self, key: bytes) -> None:
+        self._keyed = blake2b(key=key, digest_size=16)
+        self._keyed.update(b"1")
+
+    def of(self, form: str) -> bytes:
+        digest = self._keyed.copy()
+        digest.update(form.encode("utf-8", "surrogatepass"))
+        return digest.digest()
+
+    def anywhere(self, secret: str) -> str:
+        return self.of("c" + secret).hex()
+
+    def credential(self, tool: str, path: str, secret: str) -> bytes:
+        if len(secret) >= LONG:
+            return self.of("c" + secret)
+        return self.of(f"b{len(tool)}:{tool}{len(secret)}:{secret}{without_indexes(path)}")
+
+
+def canonical(value: Json) -> str:
+    """A value as a credential: without `Bearer`, padding or a JWT's signature. Empty if it cannot be one."""
+    if not isinstance(value, str):
+        return "" if value is None or isinstance(value, bool | list | dict) else normalise.number(value)
+    value = value.strip()
+    if " " in value and (scheme := _SCHEME.match(value)):
+        value = value[scheme.end() :]
+    if value.startswith("eyJ") and (jwt := JWT.fullmatch(value.rstrip("="))):
+        return jwt[1]
+    bare = value.rstrip("=")
+    return bare if len(bare) >= LONG else value
+
+
+def is_password_like(word: str) -> bool:
+    """Whether a short secret is unusual enough to be masked wherever it appears."""
+    return 8 <= len(word) < LONG and any(map(str.isdigit, word)) and any(map(str.isalpha, word))
+
+
+class Scanner:
+    """Finds the pieces of strings that could be a secret.
+
+    Delimited pieces are always all found, in time and number linear in the text, so padding hides none of them.
+    Only the search for pieces that are glued on with their own punctuation (`id-tok_abc-2`) has a budget.
+    """
+
+    def __init__(self) -> None:
+        self._budget = limits.GLUED_PIECES
+
+    def pieces(self, text: str) -> Iterator[Piece]:
+        if len(text) < 8:
+            return
+        if "\\" in text:
+            yield from self._long(_ESCAPE.sub("  ", text))
+        yield from self._long(text)
+        if "%" in text:
+            for run in _ENCODED.finditer(text):
+                if "%" in run[0]:
+                    decoded = unquote(unquote(run[0]))
+                    for form in {canonical(decoded), *(piece for _, _, piece in self._long(decoded))}:
+                        yield run.start(), run.end(), form
+        yield from self._short(text)
+
+    def _short(self, text: str) -> Iterator[Piece]:
+        for match in _SHORT.finditer(text):
+            if not match[0].isalpha():
+                for word in {match[0], match[0].rstrip(".;!?")}:
+                    if is_password_like(word):
+                        yield match.start(), match.start() + len(word), word
+
+    def _long(self, text: str) -> Iterator[Piece]:
+        for match in _WORDS.finditer(text):
+            word, start = match[0], match.start()
+            if word.isalnum() and word.isascii():
+                yield start, match.end(), word
+                continue
+            for first, last in self._spans(word):
+                piece = word[first:last]
+                if piece.startswith("eyJ") or piece.endswith("="):
+                    piece = canonical(piece)
+                if len(piece) >= LONG:
+                    yield start + first, start + last, piece
+
+    def _spans(self, word: str) -> set[tuple[int, int]]:
+        spans = {(0, len(word)), (len(word) - len(word.lstrip(_AROUND)), len(word.rstrip(_AROUND)))}
+        for pattern in _RUNS:
+            for run in pattern.finditer(word):
+                spans.add(run.span())
+                spans.add((run.start(), run.start() + len(run[0].rstrip(".:!"))))
+        if "eyJ" in word:
+            spans.update(jwt.span() for jwt in JWT.finditer(word))
+        if self._budget > 0:
+            for run in _RUNS[0].finditer(word):
+                self._add_glued(word, run.start(), run.end(), spans)
+        return spans
+
+    def _add_glued(self, word: str, start: int, end: int, spans: set[tuple[int, int]]) -> None:
+        starts: list[int] = []
+        for atom in _ATOM.finditer(word, start, min(end, start + 2048)):
+            if self._budget <= 0:
+                return
+            starts.append(atom.start())
+            glued = [(first, atom.end()) for first in starts[-_GLUED_ATOMS:] if atom.end() - first >= LONG]
+            self._budget -= len(glued)
+            spans.update(glued)

@@ -29,7 +29,6 @@ import asyncio
 import logging
 import math
 import os
-import secrets
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
@@ -41,9 +40,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from acrfence import _admission, _encode, _json, _process, _tracing
+from acrfence import _admission, _bodies, _encode, _tracing
+from acrfence._bodies import Encode
 from acrfence._call import Answer, Call, Monitor, Outcome
-from acrfence._errors import FenceError, FenceUnavailable, InvalidArguments, NotPerformed, RequestRefused
+from acrfence._errors import FenceError, FenceUnavailable, NotPerformed, RequestRefused
 from acrfence._http import Http
 from acrfence._json import Json
 from acrfence._keys import AgentKey
@@ -54,12 +54,9 @@ from acrfence._spool import Spool
 __all__ = ["Answer", "Call", "Core"]
 
 T = TypeVar("T")
-Encode = Callable[[Any], Json]
 
 _log = logging.getLogger("acrfence")
 
-# The fence's limit on a body. Checked here, since a server may cut off a larger one without an answer.
-_BODY_BYTES = 8 * 1024 * 1024
 # Seconds that a finished call keeps its caller waiting for an absent fence before the report is spooled.
 _REPORT_RETRY_SECONDS = 2
 _LONG_POLL_SECONDS = 55
@@ -186,7 +183,7 @@ class Core:
         if (lease := answer.lease) is None:
             return
         try:
-            body = _report_body(lease, outcome, result, error, {**(context or {}), **_observed(answer)}, encode)
+            body = _bodies.report(lease, outcome, result, error, {**(context or {}), **_observed(answer)}, encode)
             finished = False
             try:
                 with suppress(FenceError):
@@ -229,7 +226,9 @@ class Core:
         return await self.offload.poll(partial(self.review, review), wait)
 
     def fork(self, review: str) -> None:
-        self._http.send("POST", f"/reviews/{quote(review, safe='')}/fork", _body({}), retry_until=self._retry_until())
+        self._http.send(
+            "POST", f"/reviews/{quote(review, safe='')}/fork", _bodies.plain({}), retry_until=self._retry_until()
+        )
 
     async def fork_async(self, review: str) -> None:
         await self.offload.run(partial(self.fork, review))
@@ -238,7 +237,7 @@ class Core:
         fields = {"thread": thread} if since is None else {"thread": thread, "since": since.isoformat()}
         until = self._retry_until()
         self._flush(until)
-        self._http.send("POST", "/restores", _body(fields), retry_until=until)
+        self._http.send("POST", "/restores", _bodies.plain(fields), retry_until=until)
 
     async def restored_async(self, thread: str, since: datetime | None = None) -> None:
         await self.offload.run(partial(self.restored, thread, since))
@@ -254,7 +253,7 @@ class Core:
         return time.monotonic() + self._retry_for
 
     def _ask(self, call: Call, retry_until: float) -> Answer:
-        body = _call_body(call)
+        body = _bodies.question(call)
         try:
             self._flush(retry_until)
             asked = moment()
@@ -285,7 +284,7 @@ class Core:
         route, asked = f"/effects/{quote(lease.effect, safe='')}/heartbeat", moment()
         timeout = min(self._http.timeout, max(lease.seconds / 3, 1))
         try:
-            reply = self._http.send("POST", route, _body({"receipt": lease.receipt}), timeout=timeout)
+            reply = self._http.send("POST", route, _bodies.plain({"receipt": lease.receipt}), timeout=timeout)
         except RequestRefused as refusal:
             lease.lapsed = refusal.status == 409
             raise
@@ -312,7 +311,7 @@ class Core:
         except RequestRefused as refusal:
             if refusal.status == 401:
                 raise
-            if refusal.status in (400, 413) and (smaller := _smaller(body)):
+            if refusal.status in (400, 413) and (smaller := _bodies.smaller(body)):
                 return self._deliver(effect, smaller, retry_until)
             _log.warning("The outcome of effect %s was not accepted. %s", effect, refusal)
             return refusal.code != "refused"  # Without a code it was a gateway that refused, not the fence.
@@ -341,65 +340,6 @@ def _observed(answer: Answer) -> Mapping[str, Json]:
     except Exception:
         _log.exception("The runtime monitor failed; the report goes without it.")
         return {}
-
-
-def _body(fields: Mapping[str, Json], context: Mapping[str, Json] | None = None) -> bytes:
-    context = {**(context or {}), "process": _process.identity()}
-    return _json.dumps({"nonce": secrets.token_urlsafe(16), **fields, "context": context})
-
-
-def _call_body(call: Call) -> bytes:
-    path = [{"turn": turn, "call": call_id} for turn, call_id in call.path]
-    position = {"receipts": list(call.receipts), "complete": call.complete, "path": path}
-    fields = {"thread": call.thread, "tool": call.tool, "arguments": dict(call.arguments), "position": position}
-    trace_id = _tracing.trace_id()
-    try:
-        body = _body(fields, {**(call.context or {}), "trace_id": trace_id} if trace_id else call.context)
-        if call.schema is not None:
-            schema = call.schema if isinstance(call.schema, bytes) else _json.dumps(dict(call.schema))
-            body = _json.extend(body, "schema", schema)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidArguments(f"{call.tool} was not run: its arguments are not JSON ({error}).") from None
-    if len(body) > _BODY_BYTES:
-        raise InvalidArguments(f"{call.tool} was not run: its arguments are over the limit of {_BODY_BYTES} bytes.")
-    return body
-
-
-def _report_body(
-    lease: Lease, outcome: Outcome, result: Any, error: bool, context: Mapping[str, Json], encode: Encode | None
-) -> bytes:
-    fields: dict[str, Json] = {"receipt": lease.receipt, "outcome": outcome}
-    if error:
-        fields["error"] = True
-    try:
-        bare = _body(fields, context)
-    except (TypeError, ValueError, RecursionError):
-        bare = _body(fields)
-    try:
-        body = _json.extend(bare, "result", _json.dumps(encode(result) if encode else result))
-        if len(body) <= _BODY_BYTES:
-            return body
-        problem = "it is too large"
-    except Exception as failure:  # Whatever the result does, the effect happened and must be reported.
-        problem = str(failure) if isinstance(failure, _encode.Unencodable) else type(failure).__name__
-    _log.warning("The result of effect %s is not stored: %s.", lease.effect, problem)
-    return _json.extend(bare, "result_omitted", b"true") if outcome == "committed" else bare
-
-
-def _smaller(body: bytes) -> bytes | None:
-    """A refused report without its extra context, or failing that without its result; None if nothing can go."""
-    try:
-        report = _json.loads(body)
-    except ValueError:
-        return None
-    context = report.pop("context", {})
-    del report["nonce"]
-    if len(context) <= 1:
-        if report.pop("result", None) is None:
-            return None
-        if report["outcome"] == "committed":
-            report["result_omitted"] = True
-    return _body(report)
 
 
 def _reset_after_fork() -> None:

@@ -113,6 +113,14 @@ def has_choice(hint: Any, seen: tuple[Any, ...] = ()) -> bool:
     return any(has_choice(part, (*seen, hint)) for part in parts)
 
 
+def is_plain(hint: Any) -> bool:
+    """Whether the hint names JSON's own types only."""
+    hint = bare(hint)
+    kind = get_origin(hint) or hint
+    plain = kind in (Any, type(None), bool, int, float, str, list, dict, *UNIONS)
+    return kind is Literal or (plain and all(map(is_plain, get_args(hint))))
+
+
 def _member_hints(hint: Any) -> dict[str, Any]:
     hint = bare(hint)
     parts = get_args(hint)

@@ -131,7 +131,8 @@ class _Encoder:
         raise Unencodable(f"a value of type {type(value).__name__} has no exact JSON form")
 
     def _number(self, value: float | Decimal) -> Json:
-        if isinstance(value, float) and math.isfinite(value):
+        # From 1e16 on, a float is written without a fraction, and could be read back as an integer.
+        if isinstance(value, float) and math.isfinite(value) and not (self.tagged and abs(value) >= 1e16):
             return value
         if self.tagged:
             return self._tag("float" if isinstance(value, float) else "decimal", str(value))

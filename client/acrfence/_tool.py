@@ -134,8 +134,12 @@ class Tool:
         if answer.result_unavailable:
             raise answer.no_result(answer.result_unavailable)
         try:
-            return _decode.value(answer.result, Any if hint is type(None) else hint)
+            return _decode.value(answer.result, hint)
         except _decode.Undecodable as error:
+            # A tool declared `-> dict` may well have returned an error string, and that is what its caller got.
+            if _decode.is_plain(hint):
+                with suppress(_decode.Undecodable):
+                    return _decode.value(answer.result)
             raise answer.no_result("undecodable") from error
 
 

@@ -94,6 +94,7 @@ def replay(value, hint=Any):
         (UUID(int=7), UUID),
         (Path("/a/b"), Path),
         (float("inf"), float),
+        (1.6708759643152422e16, Any),
         (Currency.EUR, Currency),
         (Currency.EUR, Literal[Currency.EUR, "other"]),
         (Paid(Decimal(1), Paid(Decimal("2.50"))), Paid),

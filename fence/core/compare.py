@@ -18,7 +18,7 @@ Change = Literal["changed", "added", "removed"]
 # Two texts are plainly about different things when each has this many topic words...
 _FEWEST_TOPIC_WORDS = 2
 # ...and they share at most this part of the shorter one's.
-_MOST_SHARED = 0.15
+_MOST_SHARED = 0.2
 
 
 class Likeness(StrEnum):
@@ -112,12 +112,12 @@ class _Side:
 
 
 def _kind(field: Field, path: str, rules: ToolPolicy) -> Kind:
-    ruled = roles.ruled_kind(field.kind, roles.ruling(rules, path))
+    ruled = roles.ruling(rules, path).compared_as
     return field.kind if ruled is None else ruled
 
 
 def _on_both_sides(path: str, old: Field, new: Field, rules: ToolPolicy) -> tuple[Role, _Weight]:
-    ruled = roles.ruled_kind(new.kind, roles.ruling(rules, path))
+    ruled = roles.ruling(rules, path).compared_as
     kinds = {old.kind, new.kind} if ruled is None else {ruled}
     guessed = {ROLES[kind] for kind in kinds}
     # Where the two guesses disagree, the field is not known to be intent.
@@ -145,7 +145,7 @@ def _ruled_inside(path: str, rules: ToolPolicy) -> bool:
 
 def _on_one_side(path: str, side: _Side, other: _Side, rules: ToolPolicy) -> tuple[Role, _Weight]:
     field = side.given[path]
-    ruled = roles.ruled_kind(field.kind, roles.ruling(rules, path))
+    ruled = roles.ruling(rules, path).compared_as
     role = ROLES[field.kind if ruled is None else ruled]
     if role in (Role.VOLATILE, Role.CREDENTIAL):
         doubtful = field.flags & DOUBTFUL
@@ -177,22 +177,22 @@ def _is_plain(field: Field) -> bool:
 
 
 def _cleared(old: _Side, new: _Side, rules: ToolPolicy) -> list[tuple[Difference, _Weight]]:
-    """A blank is as good as left out, unless each call blanks fields of its own: they may clear different things."""
-    found: list[tuple[Difference, _Weight]] = []
+    """A blank is as good as left out, unless it overrides a default, or each call blanks fields of its own."""
+    found: list[tuple[Difference, bool]] = []
     sides: tuple[tuple[_Side, _Side, Change], ...] = ((old, new, "removed"), (new, old, "added"))
     for side, other, change in sides:
-        blanks = [
-            path
-            for path, field in side.fields.items()
-            if field.flags & EMPTY
-            and path not in other.fields
-            and paths.steps(path) not in other.containers
-            and _kind(field, path, rules) in (Kind.INTENT, Kind.TEXT)
-        ]
-        if not blanks:
-            return []
-        found += [(Difference(path, Role.INTENT, change), _Weight.UNSURE) for path in blanks]
-    return found
+        for path, field in side.fields.items():
+            if not field.flags & EMPTY or (path in other.fields and path not in other.given):
+                continue
+            role = ROLES[_kind(field, path, rules)]
+            if path in other.given:
+                alone = bool(field.flags & DOUBTFUL and other.given[path].flags & DEFAULT)
+            else:
+                alone = paths.steps(path) not in other.containers
+            if alone and role in (Role.INTENT, Role.TEXT):
+                found.append((Difference(path, role, change), bool(field.flags & DOUBTFUL)))
+    on_each_side = len({difference.change for difference, _ in found}) == 2
+    return [(difference, _Weight.UNSURE) for difference, overrides in found if overrides or on_each_side]
 
 
 def _about_something_else(old: _Side, new: _Side, rules: ToolPolicy) -> bool:

@@ -1,11 +1,16 @@
 """Cutting arguments into a bounded number of fields. What does not fit is folded into one field for each subtree."""
 
+import re
 from collections import deque
 from typing import NamedTuple
 
 from fence.core import limits, normalise, paths, schemas
 from fence.core.jsontext import Json
 from fence.core.names import INTENT_HINTS, SECRET_HINTS, Hint, read_name
+
+# Distinct names analysed in one fold. Past this, only names like a credential's are, as many again.
+_NAMES = 2_000
+_LIKE_A_CREDENTIAL = re.compile(r"token|otp|code", re.IGNORECASE)
 
 
 class Slot(NamedTuple):
@@ -75,12 +80,21 @@ class Fold:
     def __init__(self, slot: Slot, room: int) -> None:
         self.secrets: list[Slot] = []
         self._room = room
+        self._hints: dict[str, Hint] = {}
         self._whole: list[str] = []
         self._intent: list[str] = []
         self._trail: list[str | int] = []
         self._top = "" if slot.path == "*" else slot.path
         self._add(slot.value, slot.name, read_name(slot.name).hint, {})
-        self.whole, self.intent = "f" + "".join(self._whole), "i" + "".join(self._intent)
+        self.whole = "f" + "".join(self._whole)
+        self.intent = "i" + "".join(self._intent if len(self._hints) < _NAMES else ())
+
+    def _hint(self, name: str) -> Hint:
+        if name not in self._hints:
+            if len(self._hints) >= _NAMES and (len(self._hints) >= 2 * _NAMES or not _LIKE_A_CREDENTIAL.search(name)):
+                return Hint.TEXT
+            self._hints[name] = read_name(name).hint
+        return self._hints[name]
 
     def _add(self, value: Json, name: str, hint: Hint, siblings: dict[str, Json]) -> None:
         if isinstance(value, dict):
@@ -90,7 +104,7 @@ class Fold:
                 self._whole.append(label)
                 mark = len(self._intent)
                 self._trail.append(key)
-                self._add(member, key, read_name(key).hint, value)
+                self._add(member, key, self._hint(key), value)
                 self._trail.pop()
                 if len(self._intent) > mark:
                     self._intent.append(label)

@@ -1,6 +1,7 @@
 """What a field's name suggests, in any naming style, before its value and schema are considered."""
 
 import re
+from collections.abc import Mapping
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Hint(Enum):
     ONE_TIME = auto()
     TOKEN = auto()
     BARE_TOKEN = auto()  # `token`: a credential or a currency
-    OTHER_TOKEN = auto()  # a token of a kind that is not known here
+    OTHER_TOKEN = auto()  # `vault_token`, `authorization`: a credential, or the id of a card or a payment
     API_KEY = auto()
     PASSWORD = auto()
     NEW_SECRET = auto()
@@ -80,8 +81,9 @@ _TOKENS_OF_INTENT = vocabulary(
     "in out input output base quote sell buy src dst destination target asset reward collateral max min num total "
     "stop eos bos pad recipient prompt completion"
 )
-_KEYS = vocabulary("api access secret private signing subscription app auth service master admin encryption")
-_PASSWORDS = vocabulary("password passwd pwd passphrase passcode pin secret")
+_KEYS = vocabulary("api access secret auth")
+_KEYS_THAT_CHOOSE = vocabulary("private signing subscription master admin encryption")
+_PASSWORDS = vocabulary("password passwd pwd passphrase passcode pin secret cookie")
 
 
 def words(name: str) -> tuple[str, ...]:
@@ -90,6 +92,23 @@ def words(name: str) -> tuple[str, ...]:
 
 def read_name(name: str) -> Name:
     return _read(name if len(name) <= _LONGEST else name[-_LONGEST:])
+
+
+def read_member(name: str, parent: str, siblings: Mapping[str, object]) -> Name:
+    """Read a name that may lean on its surroundings: `approval.token`, or the `value` of a named header."""
+    own = read_name(name)
+    if not parent or len(own.words) != 1 or own.words[0] not in ("token", "code", "key", "value"):
+        return own
+    if own.words == ("value",):
+        label = siblings.get("name") or siblings.get("key")
+        whole = read_name(label if isinstance(label, str) and "headers" in words(parent) else parent)
+    else:
+        whole = read_name(f"{parent[-_LONGEST:]} {name}")
+        if own.words == ("key",) and read_name(parent).words in (("credentials",), ("credential",)):
+            return Name(Hint.API_KEY, whole.words)
+        if own.words == ("token",):
+            return own if whole.hint in (Hint.OTHER_TOKEN, Hint.PLAIN) and "card" not in whole.words else whole
+    return whole if whole.hint in SECRET_HINTS or whole.hint is Hint.VOLATILE else own
 
 
 @lru_cache(maxsize=8192)
@@ -147,10 +166,12 @@ def _secret_hint(last: str, before: frozenset[str]) -> Hint | None:
         hint = Hint.ONE_TIME if before & {"onetime", "otp", "approval"} else Hint.PASSWORD
         if last == "secret" and before & {"client", "api", "app"}:
             hint = Hint.API_KEY
-    elif (last == "key" and before & _KEYS) or last in ("cvv", "cvc", "cookie"):
+    elif (last == "key" and before & _KEYS) or last in ("cvv", "cvc"):
         hint = Hint.API_KEY
+    elif last == "key" and before & _KEYS_THAT_CHOOSE:
+        hint = Hint.PASSWORD
     elif last in ("auth", "authorization", "bearer", "credential") or (last == "header" and before & _AUTHORITY):
-        hint = Hint.BARE_TOKEN
+        hint = Hint.OTHER_TOKEN
     return Hint.NEW_SECRET if hint and before & {"new", "initial", "temporary", "temp"} else hint
 
 

@@ -23,6 +23,7 @@ _MONEY = re.compile(
     r"[$€£¥₹] ?\d|\d ?(?:[$€£¥₹]|(?:usd|eur|gbp|jpy|chf|dollars?|euros?|pounds|cents|btc|eth|usdc)\b)"
     r"|\b(?:usd|eur|gbp|jpy|chf) ?\d"
 )
+_GREETING = re.compile(r"^(?:hi|hello|hey|dear) [\w .'-]{1,30}?[,!:]")
 _FILLER = vocabulary(
     "a about after all also am an and any are as at be been before best but by can could dear did do does for from "
     "had has have he hello her here hey hi him his how i if in into is it its just kind know let ll m me my no not "
@@ -104,7 +105,7 @@ def _is_code(word: str) -> bool:
 def topic_words(normal: str) -> list[str]:
     """The stems of the first words that say what a text is about."""
     stems: dict[str, None] = {}
-    for word in _WORD.findall(normal[: 32 * limits.SKETCH_WORDS].lower()):
+    for word in _WORD.findall(_GREETING.sub("", normal[: 32 * limits.SKETCH_WORDS].lower())):
         if not word.isascii() and _IS_UNSPACED.match(word):
             stems.update(dict.fromkeys(word[start : start + 2] for start in range(len(word))))
         elif word not in _FILLER:

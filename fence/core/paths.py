@@ -13,6 +13,7 @@ from fence.core.names import words
 Step = str | int | None
 
 _LONGEST_KEY = 64
+_LONGEST_PATH = 300
 _SPECIAL = re.compile(r'[.\[\]*"]')
 _OPAQUE = re.compile(r"(?:[0-9][A-Za-z]+){4}|[0-9a-f]{20}")
 _STEP = re.compile(r'\[("(?:[^"\\]|\\.)*")\]|\[([0-9]{1,9})\]|\[\*?\]|([^.\[]+)')
@@ -21,6 +22,8 @@ _AUDIENCES = frozenset({"to", "cc", "bcc", "recipients", "participants", "attend
 
 def child(path: str, key: str) -> str:
     """The path of an object's member. It is printable whatever the key holds."""
+    if len(path) > _LONGEST_PATH:
+        path = _shown(path)
     step = _written(key) if len(key) <= _LONGEST_KEY else _shown(key)
     return f"{path}.{step}" if path and step[0] != "[" else path + step
 

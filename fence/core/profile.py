@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fence.core import limits, normalise, paths, roles, schemas, tokens
 from fence.core.folding import Fold, Slot, cut
 from fence.core.jsontext import Json
-from fence.core.names import Hint, read_name, vocabulary, words
+from fence.core.names import SECRET_HINTS, Hint, read_member, vocabulary, words
 from fence.core.policy import ToolPolicy
 from fence.core.roles import Kind
 
@@ -30,6 +30,11 @@ _VERSION = 1
 _TOOL = struct.Struct("<BI")
 _FIELD = struct.Struct("<IBBBBBH")
 _KINDS = tuple(Kind)
+_BLANK_KINDS = {
+    **dict.fromkeys(SECRET_HINTS - {Hint.NEW_SECRET}, Kind.REUSABLE),
+    **dict.fromkeys((Hint.TEXT, Hint.CONTENT), Kind.TEXT),
+    Hint.VOLATILE: Kind.VOLATILE,
+}
 # Under these names null is a condition or an order to clear, which leaving the field out is not.
 _NULL_MATTERS = vocabulary("filter filters where query match set update updates patch changes")
 
@@ -105,14 +110,15 @@ def profile_call(tool: str, arguments: dict[str, Json], schema: dict[str, Json] 
 
 def _scalar(tool: str, slot: Slot, prints: tokens.Fingerprints) -> Field:
     value, node = slot.value, slot.schema
-    name = read_name(slot.name)
+    name = read_member(slot.name, slot.parent, slot.siblings)
     form = normalise.exact(value, name.hint)
     default = schemas.setting(node, "default") if node else None
     if _is_blank(value):
-        matters = slot.listed or not _is_blank(default) or not _NULL_MATTERS.isdisjoint(words(slot.parent))
-        flags = DEFAULT if default == value and default is not None else 0
-        # Beside a default that is not blank, a null may mean either "none" or "the default".
-        return Field(Kind.INTENT, flags if matters else EMPTY, prints.of(form))
+        if slot.listed or not _NULL_MATTERS.isdisjoint(words(slot.parent)):
+            return Field(Kind.INTENT, 0, prints.of(form))
+        # Beside a default that is not blank, a blank may mean either "none" or "the default".
+        flags = EMPTY if _is_blank(default) else EMPTY | DOUBTFUL
+        return Field(_BLANK_KINDS.get(name.hint, Kind.INTENT), flags, prints.of(form))
     said = schemas.said(node) if node else schemas.Said.NOTHING
     kind, doubtful = roles.guess(name, value, said, roles.Place(words(tool), slot.parent, slot.siblings))
     flags = DOUBTFUL if doubtful else 0

@@ -64,7 +64,11 @@ _INTENT = Guess(Kind.INTENT)
 _NEIGHBOURS = 64
 _MAKES = vocabulary("create send submit make new post place open start issue add file raise initiate http api")
 _SETS = vocabulary("set update change reset rotate store save put create add register write configure signup provision")
-_ACTS_ON = vocabulary("approve reject deny decline cancel revoke void delete remove resolve confirm capture reverse")
+_ACTS_ON = vocabulary(
+    "approve reject deny decline cancel revoke void delete remove resolve confirm capture reverse update close "
+    "respond review complete accept"
+)
+_NOT_TARGETS = vocabulary("currency decision status state action approved result outcome priority")
 _ENDS = vocabulary("revoke delete remove invalidate disable expire blacklist")
 _ENVELOPES = vocabulary(
     "meta metadata header headers options opts params parameters request req body payload data context args "
@@ -75,6 +79,12 @@ _FILE_FIELDS = vocabulary("path file filename filepath")
 _PROSE_FILES = vocabulary("txt md markdown doc docx rtf odt pdf rst text")
 _HEX_ID = re.compile(r"(?:[A-Za-z]{1,12}[-_:]){0,2}([0-9a-fA-F]{8,32}(?:-[0-9a-fA-F]{4,12}){0,4})")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_UUID_OPENING = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}|uuid", re.IGNORECASE)
+_OF_A_RECORD = re.compile(
+    r"(?:ord|order|inv|invoice|cus|cust|customer|po|ticket|user|usr|acct|account|booking|sku|item|sha\d*)[-_:].*"
+    r"|[0-9a-f]{40}|[0-9a-f]{64}",
+    re.IGNORECASE,
+)
 _SAYS_GENERATED = re.compile(r"(?:uuid|guid|unique|random|nonce|idem)[\w-]*", re.IGNORECASE)
 _MADE_UP = re.compile(r"(?:ref|txn|tx|trx)[-_]?[\w-]*\d[\w-]*|req[-_]?\d{6,}", re.IGNORECASE)
 _OPAQUE = re.compile(r"[\w-]{8,64}", re.ASCII)
@@ -122,8 +132,13 @@ def guess(name: Name, value: Json, said: Said, place: Place) -> Guess:
 def _described(name: Name, value: Json, said: Said, place: Place) -> Guess | None:
     hint = name.hint
     secret = hint in SECRET_HINTS
-    if said is Said.VOLATILE or (said is Said.MENTIONS_VOLATILE and hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE)):
-        return Guess(Kind.VOLATILE) if hint is not Hint.ONE_TIME else None
+    if said is Said.CHOICE or hint is Hint.AMOUNT:
+        return _INTENT
+    if said in (Said.VOLATILE, Said.SEEMS_VOLATILE) and hint is not Hint.ONE_TIME:
+        of_a_record = hint is Hint.PLAIN and len(name.words) > 1 and name.words[-1] in ("id", "number")
+        return Guess(Kind.VOLATILE, doubtful=of_a_record and said is Said.SEEMS_VOLATILE)
+    if said is Said.MENTIONS_VOLATILE and hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE):
+        return Guess(Kind.VOLATILE)
     if said is Said.NEW_SECRET or (hint is Hint.NEW_SECRET):
         return Guess(Kind.SET_SECRET)
     if said is Said.ONE_TIME or (said is Said.MENTIONS_ONE_TIME and secret):
@@ -136,15 +151,11 @@ def _described(name: Name, value: Json, said: Said, place: Place) -> Guess | Non
         return Guess(Kind.TOKEN, _is_object_of_call(name, place))
     if said is Said.TEXT and isinstance(value, str) and not secret and hint is not Hint.VOLATILE:
         return _text(Hint.TEXT, value, place) if " " in value or hint is not Hint.PLAIN else None
-    if said is Said.INTENT:
-        if secret:
-            # It stays hidden, but it is also what the call is about.
-            found = _secret(name, value, place)
-            return found if found.kind is Kind.ONE_TIME else Guess(found.kind, doubtful=True)
-        if hint is Hint.VOLATILE:
-            return Guess(Kind.VOLATILE, doubtful=True)
-        return None if hint is Hint.TEXT and isinstance(value, str) and " " in value else _INTENT
-    return None
+    if said is Said.EXISTING and hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE):
+        return _INTENT
+    if said is Said.EXISTING and hint is Hint.VOLATILE:
+        return Guess(Kind.VOLATILE, doubtful=True)
+    return _INTENT if said is Said.CODE and hint in (Hint.TEXT, Hint.CONTENT) else None
 
 
 def _is_object_of_call(name: Name, place: Place) -> bool:
@@ -155,6 +166,16 @@ def _is_object_of_call(name: Name, place: Place) -> bool:
 
 def _neighbours(place: Place) -> list[Name]:
     return [read_name(key) for key, _ in zip(place.siblings, range(_NEIGHBOURS), strict=False)]
+
+
+def _has_target(place: Place) -> bool:
+    """Whether another field says what the call acts on."""
+    return any(
+        other.hint in (Hint.PLAIN, Hint.LABEL, Hint.TITLE, Hint.PLACE)
+        and _NOT_TARGETS.isdisjoint(other.words[-1:])
+        and not isinstance(value, bool | None)
+        for other, value in zip(_neighbours(place), place.siblings.values(), strict=False)
+    )
 
 
 def _holds_a_secret(place: Place) -> bool:
@@ -174,6 +195,9 @@ def _secret(name: Name, value: Json, place: Place) -> Guess:
     written = tokens.canonical(value)
     if hint in (Hint.BARE_TOKEN, Hint.OTHER_TOKEN) and _ASSET.fullmatch(str(value)[:64]):
         return _INTENT
+    several = name.words[-1] == "tokens"
+    if (several and written.isdigit()) or (name.words[-1] == "pin" and len(written) < 4):
+        return _INTENT
     named = singular(name.words[-1]) in map(singular, place.tool)
     sets = not _SETS.isdisjoint(place.tool) and {"old", "current"}.isdisjoint(name.words)
     if hint is Hint.PASSWORD:
@@ -181,17 +205,17 @@ def _secret(name: Name, value: Json, place: Place) -> Guess:
         if replaced or not {"old", "current"}.isdisjoint(name.words):
             return Guess(Kind.REUSABLE)
         return Guess(Kind.SET_SECRET) if sets else Guess(Kind.REUSABLE, doubtful=True)
-    if named and sets and hint is Hint.API_KEY and _MAKES.isdisjoint(place.tool):
+    if named and sets and hint is Hint.API_KEY and set(name.words) <= set(place.tool) and "create" not in place.tool:
         return Guess(Kind.SET_SECRET)
     doubtful = named and (sets or not _ENDS.isdisjoint(place.tool))
     if hint is Hint.API_KEY or tokens.API_KEY.match(written):
         return Guess(Kind.REUSABLE, doubtful)
-    if hint is Hint.BARE_TOKEN and any(other.hint is Hint.AMOUNT for other in _neighbours(place)):
-        # Beside an amount, a token may be the asset's address or a tokenised card.
-        doubtful = (
-            doubtful or (bool(_BASE58.fullmatch(written)) and not written.islower()) or len(written) < tokens.LONG
-        )
-    return Guess(Kind.TOKEN, doubtful or hint is Hint.OTHER_TOKEN)
+    if hint is Hint.BARE_TOKEN:
+        # With no other target, the token may be one: a card to charge, a device to notify, an asset to send.
+        pays = any(other.hint is Hint.AMOUNT for other in _neighbours(place))
+        address = pays and bool(_BASE58.fullmatch(written)) and not written.islower()
+        doubtful = doubtful or several or address or not _has_target(place)
+    return Guess(Kind.TOKEN, doubtful or (hint is Hint.OTHER_TOKEN and not str(value).lower().startswith("bearer ")))
 
 
 def _reference(name: Name, value: str, place: Place) -> Guess:
@@ -201,15 +225,16 @@ def _reference(name: Name, value: str, place: Place) -> Guess:
         return Guess(Kind.VOLATILE, doubtful=True) if _MADE_UP.fullmatch(value) else _INTENT
     others = [other for other in _neighbours(place) if other != name]
     around = {word for other in others for word in other.words}.union(place.tool)
-    if name.words[-1] == "ref" and around & _VERSION_CONTROL and value.isalnum():
-        return _INTENT
     pays = any(other.hint is Hint.AMOUNT and "amount" in other.words for other in others)
+    if name.words[-1] == "ref" and around & _VERSION_CONTROL and not pays and not _UUID_OPENING.match(value):
+        return _INTENT
+    if _OF_A_RECORD.fullmatch(value):
+        return Guess(Kind.VOLATILE, doubtful=True)
     if name.hint is Hint.OTHER_REFERENCE:
         # A call that makes a payment coins its reference; one that refunds a payment quotes it.
         return Guess(Kind.VOLATILE, doubtful=not (pays and around & {"to", "recipient", "payee", "destination"}))
     nested = bool(place.parent) and not pays and _ENVELOPES.isdisjoint(words(place.parent))
-    identified = any(other.words[-1:] == ("id",) for other in others)
-    acted_on = not identified and not _ACTS_ON.isdisjoint(place.tool)
+    acted_on = not (_ACTS_ON.isdisjoint(place.tool) and "decision" not in around) and not _has_target(place)
     return Guess(Kind.VOLATILE, nested or acted_on or _is_object_of_call(name, place))
 
 
@@ -254,6 +279,11 @@ class Ruling(NamedTuple):
     exactly: bool  # it names the field itself, not something that holds it
     in_key: bool  # the field is part of the business key
 
+    @property
+    def compared_as(self) -> Kind | None:
+        """A business key is intent, unless policy gives it another role."""
+        return Kind.INTENT if self.kind is None and self.in_key else self.kind
+
 
 _SILENT = Ruling(None, exactly=False, in_key=False)
 
@@ -271,10 +301,3 @@ def _ruling(lists: tuple[tuple[str, ...], ...], unique_by: tuple[str, ...], path
         return Ruling(None, False, in_key)
     pattern, role = max(given, key=lambda entry: paths.precision(entry[0]))
     return Ruling(_POLICY_KINDS[role], paths.names_exactly(pattern, path), in_key)
-
-
-def ruled_kind(guessed: Kind, said: Ruling) -> Kind | None:
-    """The kind that policy imposes on a field, if any. A business key is intent unless it is a secret."""
-    if said.kind is None and said.in_key and guessed not in SECRET_KINDS:
-        return Kind.INTENT
-    return said.kind

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from fence.core.jsontext import Json
+from fence.core.names import Hint, read_name
 
 # The schemas that describe one value: its own, and those that it refers to or is a union of.
 Node = tuple[dict[str, Json], ...]
@@ -17,9 +18,12 @@ class Said(Enum):
     """What a description says that its field is."""
 
     NOTHING = auto()
-    INTENT = auto()
+    CHOICE = auto()  # one of a known set, such as an enum or a ticker
+    EXISTING = auto()  # it points at something that is already there
+    CODE = auto()
     VOLATILE = auto()
-    MENTIONS_VOLATILE = auto()
+    SEEMS_VOLATILE = auto()  # "a unique id, used to detect duplicates"
+    MENTIONS_VOLATILE = auto()  # "the order's number, used to detect duplicates"
     TEXT = auto()
     ONE_TIME = auto()
     MENTIONS_ONE_TIME = auto()
@@ -83,9 +87,10 @@ def types(node: Node) -> set[str]:
 
 
 def said(node: Node) -> Said:
+    if setting(node, "enum"):
+        return Said.CHOICE
     description = setting(node, "description")
-    found = _read(description[:_DESCRIPTION_CHARACTERS]) if isinstance(description, str) else Said.NOTHING
-    return Said.INTENT if found is Said.NOTHING and setting(node, "enum") else found
+    return _read(description[:_DESCRIPTION_CHARACTERS]) if isinstance(description, str) else Said.NOTHING
 
 
 # A description's head is what stands before its first preposition or stop. It says what the field is:
@@ -102,9 +107,10 @@ _GENERIC_HEAD = re.compile(
     r"|identifier|value|string|uuid|v4|nonce|ref|reference|number|tag|prevents|duplicates?)(?:[ ,/-]+|$))*"
 )
 _EXISTING = re.compile(
-    r"\b(?:existing|original|previous|earlier|git|branch|commit|sha|ticker|symbol|contract address)\b"
+    r"\b(?:existing|original|previous|earlier|git|branch|commit|sha)\b"
     r"|\bto (?:cancel|approve|reject|deny|delete|refund|update|revoke|void|close|look up|fetch|remove|reverse|pay)\b"
 )
+_ASSET = re.compile(r"\b(?:ticker|symbol|currency|(?:contract|mint|token) address)\b")
 _ONCE = re.compile(
     r"single[- ]use|one[- ]time|one[- ]use|\botp\b|(?:used?|valid|redeemed|spent) (?:only |exactly |just )?once"
     r"|only (?:be )?(?:used|redeemed|spent) once|(?:cannot|can't|not) be re-?used|consumed (?:on|by|after|when)"
@@ -130,8 +136,13 @@ def _read(description: str) -> Said:
     text = " ".join(description.lower().split()).removeprefix("optional. ").removeprefix("required. ")
     head = _HEAD_END.split(text, 1)[0].strip()
     once = bool(_ONCE.search(text)) and not _NOT_ONCE.search(text)
-    if _FRESH.search(text) and not _EXISTING.search(text) and not re.search(r"\b(?:not|also)\b[^.]{0,20}idem", text):
-        return Said.VOLATILE if _GENERIC_HEAD.fullmatch(head) else Said.MENTIONS_VOLATILE
+    existing = _EXISTING.search(text.partition(". ")[0])
+    if _FRESH.search(text) and not existing and not re.search(r"\b(?:not|also)\b[^.]{0,20}idem", text):
+        if not _GENERIC_HEAD.fullmatch(head):
+            return Said.MENTIONS_VOLATILE
+        return Said.VOLATILE if re.search(r"idempoten|de-?dup|nonce", head) else Said.SEEMS_VOLATILE
+    if _ASSET.search(head):
+        return Said.CHOICE
     if _NEW_SECRET.search(head):
         return Said.NEW_SECRET
     named = _CREDENTIAL.search(head.split(",")[0]) or _CREDENTIAL.search(head)
@@ -139,10 +150,12 @@ def _read(description: str) -> Said:
         return Said.ONE_TIME
     if _API_KEY.search(head) or (named and _NOT_ONCE.search(text)):
         return Said.REUSABLE
+    if read_name(head).hint is Hint.ONE_TIME and not _NOT_ONCE.search(text):
+        return Said.ONE_TIME
     if _TOKEN.search(head):
         return Said.TOKEN
     if once:
         return Said.MENTIONS_ONE_TIME
-    if _CODE.search(head) and not _TEXT.search(head):
-        return Said.INTENT if _EXISTING.search(text) or not _GENERIC_HEAD.fullmatch(head) else Said.NOTHING
-    return Said.TEXT if _TEXT.search(head) else Said.INTENT if _EXISTING.search(text) else Said.NOTHING
+    if _TEXT.search(head):
+        return Said.TEXT
+    return Said.EXISTING if existing else Said.CODE if _CODE.search(head) else Said.NOTHING

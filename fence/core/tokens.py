@@ -29,7 +29,8 @@ _RUNS = tuple(
     for alphabet in (r"[^\s\"'`&=,;<>()\[\]{}?\\]", r"[\w.~+/-]", r"[\w.~-]", r"[\w-]", r"[A-Za-z0-9]")
 )
 _ATOM = re.compile(r"[^\W_]+")
-_ENCODED = re.compile(r"[\w.~%+-]{16,}", re.ASCII)
+# Some encoders leave a slash as it is.
+_ENCODED = (re.compile(r"[\w.~%+-]{16,}", re.ASCII), re.compile(r"[\w.~%+/-]{16,}", re.ASCII))
 _ESCAPE = re.compile(r"\\[nrt]")
 _SHORT = re.compile(r"(?<![^\s\"'`=:(,])[^\s\"'`=:(),]{8,16}(?![^\s\"'`),])")
 _GLUED_ATOMS = 12
@@ -94,11 +95,12 @@ class Scanner:
             yield from self._long(_ESCAPE.sub("  ", text))
         yield from self._long(text)
         if "%" in text:
-            for run in _ENCODED.finditer(text):
-                if "%" in run[0]:
-                    decoded = unquote(unquote(run[0]))
-                    for form in {canonical(decoded), *(piece for _, _, piece in self._long(decoded))}:
-                        yield run.start(), run.end(), form
+            for start, end in {run.span() for pattern in _ENCODED for run in pattern.finditer(text) if "%" in run[0]}:
+                plain = {piece for _, _, piece in self._long(text[start:end])}
+                decoded = unquote(unquote(text[start:end]))
+                for form in {canonical(decoded), *(piece for _, _, piece in self._long(decoded))}:
+                    if form not in plain:
+                        yield start, end, form
         yield from self._short(text)
 
     def _short(self, text: str) -> Iterator[Piece]:

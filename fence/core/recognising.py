@@ -1,0 +1,80 @@
+"""Finding secrets in a string by their format, or by the label before them. Every search is linear."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from fence.core import roles, tokens
+from fence.core.names import SECRET_HINTS, Hint, read_name
+from fence.core.schemas import Said
+
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY-----(?:[^-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?")
+_PREFIXED_TOKEN = re.compile(r"tok_(?<![A-Za-z0-9]tok_)[\w-]{16,}", re.ASCII)
+_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,128}+:([^\s/@]{1,256}+)@")
+_BEARER = re.compile(r"(?:Bearer|bearer|BEARER|Basic) ++([\w.~+/-]{8,}+=*+)", re.ASCII)
+# Matched against lowercased text. After a bare space or "is", only something unlike a word is a secret.
+_LABELLED = re.compile(
+    r"""(?:token|key|secret|pass|pwd|otp|code|pin|auth|credential|jwt|cookie|cvv|cvc|sig|grant|approval|voucher)
+    (?P<ending>[a-z]{0,12}+)(?:\\?["'`*]{1,2})?
+    (?:\ ?[:=]\ {0,4}|\ is:\ |(?:\ is)?\ (?=\S{4})(?=[^\s\d]{0,23}+\d|\S{24}))\*{0,2}
+    (?=\\?"(?P<double>[^"\\\n]{1,4096}+)|'(?P<single>[^'\n]{1,4096}+)
+      |`?(?P<plain>[^\s"'`&,;<>(){}\[\]\\*]{1,4096}+))""",
+    re.VERBOSE,
+)
+_LABEL = re.compile(r"(?:[A-Za-z0-9]++[ _-]){0,2}[A-Za-z0-9]++$")
+_GRANT = re.compile(r"(?=[^\d]*+\d)[\w.~+/=-]{16,}")
+_NOT_SECRETS = frozenset({"", "null", "none", "true", "false", "bearer", "basic"})
+_NOWHERE = roles.Place((), "", {})
+
+
+def is_grant(name: tuple[str, ...], value: str) -> bool:
+    """Whether this is an opaque value under a name that stands for a right to act."""
+    return name in (("grant",), ("approval",), ("voucher",)) and bool(_GRANT.fullmatch(value))
+
+
+def recognised(text: str) -> Iterator[tokens.Piece]:
+    if len(text) >= tokens.LONG:
+        for pattern in (tokens.API_KEY, tokens.JWT, _PRIVATE_KEY, _PREFIXED_TOKEN):
+            for match in pattern.finditer(text):
+                yield match.start(), match.end(), tokens.canonical(match[0])
+    for match in _URL_PASSWORD.finditer(text):
+        yield match.start(1), match.end(1), unquote(match[1])
+    for match in _BEARER.finditer(text):
+        secret = match[1].rstrip(".")
+        if not (secret.isalpha() and len(secret) < 20 and secret[1:].islower()):
+            yield match.start(1), match.start(1) + len(secret), tokens.canonical(secret)
+    # Lowercasing must keep every position, which it does for all letters but one.
+    lowered, at = text.replace("\u0130", "I").lower(), 0
+    while found := _LABELLED.search(lowered, at):
+        at = found.end()
+        if piece := _labelled(text, found):
+            at = piece[1]
+            yield piece
+            if "%" in piece[2]:
+                yield piece[0], piece[1], tokens.canonical(unquote(piece[2]))
+
+
+def _labelled(text: str, match: re.Match[str]) -> tokens.Piece | None:
+    """The secret after a label: `token: xyz`, `"api_key": "xyz"`, `?token=xyz`, `the password is xyz1`."""
+    label = _LABEL.search(text, max(0, match.start() - 28), match.end("ending"))
+    if not label:
+        return None
+    group = "double" if match["double"] else "single" if match["single"] else "plain"
+    start = match.start(group)
+    secret = text[start : match.end(group)].rstrip(".:" if group == "plain" else "")
+    *before, last = label[0].split(" ")
+    name = read_name(last)
+    # The word before the label is prose, which counts only where it makes a secret's name ("API key").
+    if before and name.hint not in SECRET_HINTS:
+        name = read_name(f"{before[-1]} {last}")
+    elif before and name.hint is Hint.BARE_TOKEN and before[-1].lower() in ("page", "next", "client", "idempotency"):
+        return None
+    if name.words[-1] in ("sig", "signature"):
+        is_secret = match[0].endswith("=") and len(secret) >= tokens.LONG
+    elif name.hint in SECRET_HINTS:
+        is_secret = roles.guess(name, secret, Said.NOTHING, _NOWHERE).kind in roles.SECRET_KINDS
+    else:
+        is_secret = is_grant(name.words[-1:], secret)
+    if not is_secret or secret.lower() in _NOT_SECRETS:
+        return None
+    return start, start + len(secret), tokens.canonical(secret)

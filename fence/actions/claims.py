@@ -1,0 +1,39 @@
+"""Filing an effect under its business key, its credentials and the secrets that it returned."""
+
+import json
+from collections.abc import Iterable
+from uuid import UUID
+
+from fence.core.credentials import Credential
+from fence.db.sql import Batch
+from fence.models import Claim
+
+_CLAIM = """
+INSERT INTO fence_claim (tenant_id, slot, digest, kind, path)
+SELECT %s, * FROM json_to_recordset(%s::json) AS claims(slot int8, digest uuid, kind text, path text)
+ON CONFLICT DO NOTHING
+"""
+
+Filed = dict[str, int | str]
+
+
+def claims_of(slot: int, key: str | None, spends: Iterable[Credential]) -> list[Filed]:
+    claims = [_claim(slot, key, Claim.Kind.KEY)] if key else []
+    for credential in spends:
+        kind = Claim.Kind.ONE_TIME if credential.one_time else Claim.Kind.TOKEN
+        claims.append(_claim(slot, credential.fingerprint, kind, credential.path))
+    return claims
+
+
+def secrets_of(slot: int, fingerprints: Iterable[str]) -> list[Filed]:
+    return [_claim(slot, fingerprint, Claim.Kind.SECRET) for fingerprint in fingerprints]
+
+
+def stage_claims(batch: Batch, tenant_id: UUID, claims: list[Filed]) -> None:
+    if claims:
+        batch.add(_CLAIM, tenant_id, json.dumps(claims))
+
+
+def _claim(slot: int, digest: str, kind: str, path: str = "") -> Filed:
+    # A field's name may hold NUL or a lone surrogate, which a text column cannot.
+    return {"slot": slot, "digest": digest, "kind": kind, "path": json.dumps(path)}

@@ -1,0 +1,101 @@
+"""The life of a review apart from people's decisions: opened, joined, used, closed, expired."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from fence import live
+from fence.actors import Actor, Attested
+from fence.core.profile import Profile
+from fence.core.types import UNDECIDED, Decision, Reason, ReviewState, State
+from fence.ids import new_id
+from fence.ledger import entries
+from fence.models import Effect, Review, Thread
+from fence.vault import vault_of
+
+
+class Overtaken(Exception):
+    """Something that the decision rested on changed before it was written. Decide again."""
+
+
+def follow(
+    agent: Attested, decision: Decision, profile: Profile, thread_id: int, entry_id: UUID, now: float
+) -> Review | None:
+    """Bring the call's reviews into line with its decision, and return the one that it opened, joined or used."""
+    touched = {UUID(review.id): review for review in (*decision.moot, decision.review) if review}
+    rows = {}
+    if touched:
+        locked = Review.objects.of(agent.tenant_id).filter(id__in=touched).order_by("id").select_for_update()
+        rows = {str(row.id): row for row in locked}
+        # People decide without the thread's lock, so one may have done so since the review was read.
+        if any(row.state != touched[row.id].state for row in rows.values()):
+            raise Overtaken
+    for moot in decision.moot:
+        end(rows[moot.id], ReviewState.CLOSED)
+    review = rows[decision.review.id] if decision.review else None
+    if not decision.needs_review:
+        if review is not None:
+            end(review, ReviewState.USED)
+        return review
+    if review is None:
+        created = datetime.fromtimestamp(now, UTC)
+        expires = created + timedelta(seconds=settings.ACRFENCE_REVIEW_SECONDS)
+        review = Review(id=new_id(now), tenant_id=agent.tenant_id, thread_id=thread_id, created=created, expires=expires)
+        Thread.objects.of(agent.tenant_id).filter(id=thread_id).update(reviewed=True)
+    _show(review, decision, profile, entry_id)
+    return review
+
+
+def _show(review: Review, decision: Decision, profile: Profile, entry_id: UUID) -> None:
+    state = ReviewState.ANALYSING if decision.reason is Reason.ANALYSING else ReviewState.OPEN
+    same_grounds = not review._state.adding and set(review.shown()) == set(decision.grounds)
+    if same_grounds and review.state == state:
+        return
+    review.state = state
+    if not same_grounds:
+        review.entry_id, review.tool, review.reason = entry_id, profile.tool, decision.grounds[0].reason
+        review.profile = vault_of(review.tenant_id).encrypt(profile.dumps(), "profile", review.id)
+        review.grounds = [list(ground) for ground in decision.grounds]
+        review.slots = list(dict.fromkeys(ground.slot for ground in decision.grounds if ground.slot is not None))
+        review.fingerprint = sha256(json.dumps([str(review.id), profile.digest, review.grounds]).encode()).hexdigest()
+    review.save(force_insert=review._state.adding)
+    changed(review)
+
+
+def end(review: Review, state: ReviewState) -> None:
+    """Close, use or expire a locked review."""
+    review.state, review.expires = state, min(review.expires, timezone.now())
+    review.save(update_fields=["state", "expires"])
+    entries.append(Actor.system(review.tenant_id, "fence"), "review", {**subject(review), "state": state.value})
+    changed(review)
+
+
+def close_about(effect: Effect) -> None:
+    """Close the reviews that this effect's new state has answered. Whoever waits on one then asks afresh."""
+    undecided = Review.objects.of(effect.tenant_id).filter(state__in=UNDECIDED, slots__contains=[effect.slot])
+    for review in undecided.order_by("id").select_for_update():
+        gone = effect.state == State.FAILED and all(ground.slot == effect.slot for ground in review.shown())
+        if gone or (review.reason == Reason.OUTCOME_UNKNOWN and effect.state != State.UNKNOWN):
+            end(review, ReviewState.CLOSED)
+
+
+def subject(review: Review) -> dict[str, object]:
+    """How a ledger entry names a review."""
+    thread = review.thread
+    return {
+        "review": review.id,
+        "agent": thread.agent_id,
+        "thread": str(thread.id),
+        "tool": review.tool,
+        "reason": str(review.reason),
+    }
+
+
+def changed(review: Review) -> None:
+    """Every change to a review passes through here, inside its transaction."""
+    for group in (live.review_group(review.id), live.tenant_group(review.tenant_id)):
+        live.announce(group, "review.changed", review=str(review.id), state=str(review.state))

@@ -1,0 +1,52 @@
+"""A blind thread's declaration that it was rolled back."""
+
+from datetime import datetime
+
+from fence.actions.calls import family_of
+from fence.actors import Attested
+from fence.core import memory, types
+from fence.core.ranges import NONE, Ranges
+from fence.db import sql
+from fence.db.scope import transaction_for
+from fence.ledger import entries
+from fence.models import Effect, Thread
+from fence.vault import vault_of
+
+
+def declare_restore(agent: Attested, name: str, since: datetime | None) -> int:
+    """Returns how many of the thread's effects are now forgotten."""
+    threads = Thread.objects.of(agent.tenant_id).filter(agent_id=agent.agent_id)
+    family = family_of(vault_of(agent.tenant_id), agent.agent_id, name)
+    while True:  # a thread's family only ever moves to a lower number
+        with transaction_for(agent.tenant_id):
+            sql.lock(agent.tenant_id, [family])
+            thread = threads.filter(name=name).first()
+            if thread is not None and thread.family != family:
+                family = thread.family
+                continue
+            forgotten = _forget(thread, since) if thread else 0
+            data = {
+                "agent": agent.agent_id,
+                "thread": thread and str(thread.id),
+                "thread_name": name,
+                "since": since and entries.timestamp(since),
+                "forgotten": forgotten,
+            }
+            entries.append(agent, "restore", data)
+            return forgotten
+
+
+def _forget(thread: Thread, since: datetime | None) -> int:
+    members = Thread.objects.of(thread.tenant_id).filter(agent_id=thread.agent_id, family=thread.family)
+    effects = Effect.objects.of(thread.tenant_id)
+    slots = NONE
+    for member, count in members.values_list("id", "effects"):
+        if since is None:
+            slots |= types.slots_of(member, count)
+        else:
+            slots |= Ranges.of(effects.filter(thread_id=member, started__gt=since).values_list("slot", flat=True))
+    before = types.Thread(restored=Ranges(tuple(thread.restored)), forked=Ranges(tuple(thread.forked)))
+    after = memory.restore(before, slots)
+    thread.restored, thread.forked = list(after.restored.bounds), list(after.forked.bounds)
+    thread.save(update_fields=["restored", "forked"])
+    return len(slots)

@@ -1,0 +1,149 @@
+"""Answering a review."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from fence import loading, queries
+from fence.actions import outcomes, questions
+from fence.actions.votes import agreed
+from fence.actors import Actor, Attested
+from fence.core.compare import Likeness
+from fence.core.jsontext import Json
+from fence.core.types import UNDECIDED, Memory, Reason, ReviewState, State
+from fence.db.scope import across_tenants, transaction_for
+from fence.errors import Refused, conflict, invalid
+from fence.ledger import entries
+from fence.models import Answer, Effect, Review, Role, Ruling
+
+DECISIONS = {"approve": ReviewState.APPROVED, "replay": ReviewState.REPLAYED, "deny": ReviewState.DENIED}
+_SWEEP_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Choice:
+    decision: str
+    fingerprint: str  # of what was on screen
+    note: str = ""
+    effect: UUID | None = None  # with `replay`: which of the effects shown
+    result: Json = None  # with `replay` of an unknown outcome: what the action returned
+
+
+def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review:
+    """The review stays open if the tenant needs a second approver."""
+    actor.require(Role.REVIEWER, "decide a review")
+    with transaction_for(actor.tenant_id):
+        review, doubtful = _lock(actor.tenant_id, review_id, choice.fingerprint)
+        if choice.decision == "approve":
+            _check_authority(actor, review, choice.note)
+            if doubtful:
+                outcomes.check_resolvable(doubtful, State.FAILED)
+            if not agreed(actor, vote_subject(review, doubtful), questions.subject(review), choice.note):
+                questions.changed(review)
+                return review
+        same_as = _chosen_effect(review, choice.effect) if choice.decision == "replay" else None
+        _conclude(actor, review, choice, same_as)
+        if doubtful and choice.decision != "deny":
+            outcome = State.COMMITTED if same_as else State.FAILED
+            outcomes.check_resolvable(doubtful, outcome)
+            outcomes.resolve(actor, doubtful, outcome, choice.result, choice.note)
+        elif same_as:
+            Ruling.objects.create(
+                tenant_id=review.tenant_id, review=review, thread_id=review.thread_id, tool=review.tool,
+                profile=review.profile, slot=same_as.slot, likeness=Likeness.SAME, by_person=True,
+            )  # fmt: skip
+        elif review.reason == Reason.LEDGER_ROLLBACK and choice.decision == "approve":
+            _clear_lost_receipts(review)
+        return review
+
+
+def fork_by_agent(agent: Attested, review_id: str | UUID) -> Review:
+    with transaction_for(agent.tenant_id):
+        own = Review.objects.of(agent.tenant_id).filter(thread__agent_id=agent.agent_id)
+        review = queries.one(own.select_for_update(of=("self",)), review_id, "review")
+        if not queries.agent_may_fork(review, queries.current_policy(agent.tenant_id)):
+            raise Refused(403, "fork_needs_review", "An agent may fork only under `forks: agent`, with no other reason.")
+        if review.state_now() is not ReviewState.APPROVED:  # asking twice is a retry
+            _check_undecided(review)
+            _conclude(agent, review, Choice("approve", review.fingerprint), None)
+        return review
+
+
+def expire_reviews() -> int:
+    due = Review.objects.everywhere().filter(state__in=(*UNDECIDED, ReviewState.APPROVED), expires__lte=Now())
+    with across_tenants():
+        found = list(due.order_by("expires").values_list("tenant_id", "id")[:_SWEEP_ROWS])
+    count = 0
+    for tenant_id, review_id in found:
+        with transaction_for(tenant_id):
+            for review in due.filter(id=review_id).select_for_update(skip_locked=True):
+                questions.end(review, ReviewState.EXPIRED)
+                count += 1
+    return count
+
+
+def vote_subject(review: Review, doubtful: Effect | None) -> str:
+    """What a first approval is filed under. If what is on show changes, it no longer counts."""
+    return outcomes.failure_of(doubtful) if doubtful else f"approve {review.fingerprint}"
+
+
+def _lock(tenant_id: UUID, review_id: str | UUID, fingerprint: str) -> tuple[Review, Effect | None]:
+    """The review, and its effect if it asks about an unknown outcome. An effect is always locked before a review."""
+    reviews = Review.objects.of(tenant_id)
+    seen = queries.one(reviews, review_id, "review")
+    doubtful = None
+    if seen.reason == Reason.OUTCOME_UNKNOWN:
+        doubtful = Effect.objects.of(tenant_id).select_for_update(no_key=True).get(slot=seen.slots[0])
+    review = reviews.select_for_update().get(id=seen.id)
+    _check_undecided(review)
+    if not fingerprint == seen.fingerprint == review.fingerprint:
+        raise conflict("stale_review", "The review has changed since you read it. Read it again, then decide.")
+    return review, doubtful
+
+
+def _check_undecided(review: Review) -> None:
+    state = review.state_now()
+    if state not in UNDECIDED:
+        by = f" {review.decided_by} decided it." if review.decided_by else ""
+        raise conflict("already_decided", f"The review is already {state}.{by}")
+
+
+def _check_authority(actor: Actor, review: Review, note: str) -> None:
+    reasons = {ground.reason for ground in review.shown()}
+    if Reason.LEDGER_ROLLBACK in reasons:
+        actor.require(Role.OWNER, "clear a rollback of the ledger")
+    if Reason.CREDENTIAL_REUSE in reasons:
+        actor.require(Role.OWNER, "let a spent credential be used again")
+        if not note.strip():
+            raise invalid("Write in the note why this credential may be used again.", "note_required")
+
+
+def _chosen_effect(review: Review, effect_id: UUID | None) -> Effect:
+    shown = Effect.objects.of(review.tenant_id).filter(slot__in=review.slots).only(*queries.EFFECT_SUMMARY)
+    effect = (shown.filter(id=effect_id) if effect_id else shown).order_by("started", "slot").first()
+    if effect is None:
+        raise invalid("A replay needs one of the earlier effects that the review shows.", "effect_not_shown")
+    return effect
+
+
+def _conclude(actor: Actor | Attested, review: Review, choice: Choice, same_as: Effect | None) -> None:
+    lasts = {"approve": settings.ACRFENCE_APPROVAL_SECONDS, "deny": settings.ACRFENCE_DENIAL_SECONDS}
+    review.state, review.decided = DECISIONS[choice.decision], timezone.now()
+    review.decided_by, review.note = actor.name, choice.note
+    review.expires = review.decided + timedelta(seconds=lasts.get(choice.decision, 0))
+    review.save(update_fields=["state", "decided", "decided_by", "note", "expires"])
+    data = {"decision": choice.decision, "fingerprint": review.fingerprint, "effect": same_as and same_as.id}
+    entries.append(actor, "decision", questions.subject(review) | data, {"note": choice.note})
+    questions.changed(review)
+
+
+def _clear_lost_receipts(review: Review) -> None:
+    """From now on they stand for nothing, so what they covered counts as forgotten rather than as done."""
+    blank = {"tenant_id": review.tenant_id, "thread_id": review.thread_id, "reason": review.reason, "replayed": True}
+    nothing = loading.stored_memory(Memory())
+    answers = [Answer(id=ground.subject, memory=nothing, **blank) for ground in review.shown()]
+    Answer.objects.of(review.tenant_id).bulk_create(answers, ignore_conflicts=True)

@@ -1,0 +1,80 @@
+"""Bearer tokens. Only their digests are stored."""
+
+import secrets
+from dataclasses import dataclass
+from hashlib import sha256
+from uuid import UUID
+
+from django.utils import timezone
+
+from fence import queries
+from fence.actors import Actor
+from fence.db.scope import across_tenants, transaction_for
+from fence.errors import conflict
+from fence.ids import new_id
+from fence.ledger import entries
+from fence.models import Member, Role, Tenant, Token
+from fence.names import check_name
+
+_PREFIX = "acrf1_"
+
+
+@dataclass(frozen=True)
+class NewToken:
+    token: Token
+    secret: str
+
+
+def create_token(actor: Actor, name: str, role: Role) -> NewToken:
+    actor.require(Role.OWNER, "create a token")
+    secret, token_id = _PREFIX + secrets.token_urlsafe(32), new_id()
+    holder = f"token:{token_id}" if actor.type == "system" else actor.holder
+    with transaction_for(actor.tenant_id):
+        token = Token.objects.create(
+            id=token_id, tenant_id=actor.tenant_id, name=check_name(name, "name"), role=role,
+            digest=_digest(secret), holder=holder,
+        )  # fmt: skip
+        _enter(actor, token, "created")
+    return NewToken(token, secret)
+
+
+def revoke_token(actor: Actor, token_id: str | UUID) -> Token:
+    actor.require(Role.OWNER, "revoke a token")
+    with transaction_for(actor.tenant_id):
+        lock_owners(actor.tenant_id)
+        token = queries.one(Token.objects.of(actor.tenant_id), token_id, "token")
+        revoke(actor, token)
+        check_an_owner_remains(actor.tenant_id)
+        return token
+
+
+def revoke(actor: Actor, token: Token) -> None:
+    if token.revoked is None:
+        token.revoked = timezone.now()
+        token.save(update_fields=["revoked"])
+        _enter(actor, token, "revoked")
+
+
+def find_token(secret: str) -> Token | None:
+    with across_tenants():
+        return Token.objects.everywhere().filter(digest=_digest(secret), revoked=None).first()
+
+
+def lock_owners(tenant_id: UUID) -> None:
+    """Without this, two owners could each remove the other and both see one remaining."""
+    Tenant.objects.select_for_update(no_key=True).get(id=tenant_id)
+
+
+def check_an_owner_remains(tenant_id: UUID) -> None:
+    tokens, members = Token.objects.of(tenant_id).filter(revoked=None), Member.objects.of(tenant_id)
+    if not (tokens.filter(role=Role.OWNER).exists() or members.filter(role=Role.OWNER).exists()):
+        raise conflict("last_owner", "That would leave the tenant without an owner. Add another owner first.")
+
+
+def _digest(secret: str) -> bytes:
+    # 256 random bits need no slow hash.
+    return sha256(secret.encode("utf-8", "surrogatepass")).digest()
+
+
+def _enter(actor: Actor, token: Token, action: str) -> None:
+    entries.append(actor, "token", {"action": action, "token": token.id, "name": token.name, "role": str(token.role)})

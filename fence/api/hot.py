@@ -1,0 +1,60 @@
+"""The routes of every guarded call, as a bare WSGI application with no middleware."""
+
+import re
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+
+from fence.actions.calls import answer_call
+from fence.actions.outcomes import renew_lease, report_outcome
+from fence.api import rates, wire
+from fence.api.authentication import check_live, verify_attestation
+from fence.api.problems import check_length, parse_object, problem_for
+from fence.core import jsontext
+from fence.core.jsontext import Json
+from fence.errors import Refused, not_found
+from fence.ids import parse_id
+
+_ROUTE = re.compile(r"/api/v1/(?:calls|effects/(?P<effect>[^/]+)/(?P<action>outcome|heartbeat))")
+
+
+def serves(method: str, path: str) -> bool:
+    return method == "POST" and _ROUTE.fullmatch(path) is not None
+
+
+def wsgi(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+    try:
+        length = check_length(environ.get("CONTENT_LENGTH"))
+        reply = handle(environ["PATH_INFO"], environ.get("HTTP_AUTHORIZATION", ""), environ["wsgi.input"].read(length))
+        status, headers, body = 200, {"Content-Type": "application/json"}, jsontext.dumps(reply)
+    except Exception as error:
+        status, headers, body = problem_for(error)
+    finally:
+        connection.close()
+    start_response(f"{status} {HTTPStatus(status).phrase}", [*headers.items(), ("Content-Length", str(len(body)))])
+    return [body]
+
+
+def handle(path: str, authorization: str, data: bytes) -> dict[str, Json]:
+    route = _ROUTE.fullmatch(path)
+    if route is None:
+        raise not_found("route")
+    agent = verify_attestation(authorization, "POST", path, data)
+    rates.charge(agent.agent_id, reporting=route["action"] is not None)
+    try:
+        body = parse_object(data)
+        wire.check_nonce(body)
+        if route["action"] is None:
+            return answer_call(agent, wire.call_request(body))
+        effect_id = parse_id(route["effect"], "effect")
+        if route["action"] == "outcome":
+            return {"effect": str(effect_id), "state": report_outcome(agent, effect_id, wire.report(body))}
+        renew_lease(agent, effect_id, wire.required(body, "receipt", str))
+        return {"lease_seconds": settings.ACRFENCE_LEASE_SECONDS}
+    except Refused:
+        # The actions check the key inside their transactions. A revoked one learns nothing else either.
+        check_live(agent)
+        raise

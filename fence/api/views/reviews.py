@@ -1,0 +1,123 @@
+from typing import Any
+from uuid import UUID
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from fence import models, queries
+from fence.actions import reviews
+from fence.actors import Actor, Attested
+from fence.api import wire
+from fence.api.fields import AnyJson, Paging, Shape, choice_field, name_field, note_field
+from fence.api.openapi import page_of
+from fence.api.rest import AgentView, AttestationAuthentication, BearerAuthentication, View, checked, page
+from fence.api.views.calls import PriorEffect, Signed
+from fence.core import limits
+from fence.core.jsontext import Json
+from fence.core.types import Reason, ReviewState
+from fence.ledger.entries import payloads
+
+
+class ReviewSummary(Shape):
+    id = serializers.UUIDField()
+    state = choice_field(ReviewState, source="state_now")
+    reason = choice_field(Reason)
+    fingerprint = serializers.CharField(help_text="Send it with a decision, to show what was decided on.")
+    agent = serializers.UUIDField(source="thread.agent_id")
+    thread = serializers.CharField(source="thread_id")
+    thread_name = serializers.CharField(source="thread.name")
+    tool = serializers.CharField()
+    created = serializers.DateTimeField()
+    expires = serializers.DateTimeField()
+    decided = serializers.DateTimeField(allow_null=True)
+    decided_by = serializers.CharField(allow_blank=True, help_text="Empty when an agent reads it.")
+    note = serializers.CharField(allow_blank=True)
+
+
+class ReviewGround(Shape):
+    reason = choice_field(Reason)
+    effects = serializers.ListField(child=serializers.UUIDField())
+
+
+class Review(ReviewSummary):
+    url = serializers.CharField()
+    arguments = AnyJson(help_text="Of the held call, masked. Null once erased.")
+    grounds = ReviewGround(many=True)
+    prior = PriorEffect(many=True, help_text=f"The first {limits.PRIOR_EFFECTS} of the effects in `grounds`.")
+
+
+class ReviewFilter(Paging):
+    state = choice_field(ReviewState, required=False)
+
+
+class Waiting(Shape):
+    wait = serializers.FloatField(
+        min_value=0, default=0, help_text=f"Seconds to wait for a change; {limits.LONG_POLL_SECONDS} at the most."
+    )
+
+
+class Decision(Shape):
+    decision = choice_field(reviews.DECISIONS)
+    fingerprint = name_field()
+    note = note_field()
+    effect = serializers.UUIDField(required=False, allow_null=True, help_text="With `replay`: by default the oldest.")
+    result = AnyJson(required=False, help_text="With `replay` of an unknown outcome: what the action returned.")
+
+
+def find(caller: Actor | Attested, review_id: str | UUID) -> models.Review:
+    rows = models.Review.objects.of(caller.tenant_id).select_related("thread").defer("profile")
+    if isinstance(caller, Attested):
+        rows = rows.filter(thread__agent_id=caller.agent_id)
+    return queries.one(rows, review_id, "review")
+
+
+def present(caller: Actor | Attested, review: models.Review) -> dict[str, Json]:
+    ids = dict(models.Effect.objects.of(review.tenant_id).filter(slot__in=review.slots).values_list("slot", "id"))
+    grounds: dict[str, list[str]] = {}
+    for ground in review.shown():
+        grounds.setdefault(ground.reason, []).extend([] if ground.slot is None else [str(ids[ground.slot])])
+    shown = {
+        **ReviewSummary(review).data,
+        "url": queries.review_url(review.id),
+        "arguments": payloads(review.tenant_id, [review.entry_id]).get(review.entry_id, {}).get("arguments"),
+        "grounds": [{"reason": reason, "effects": effects} for reason, effects in grounds.items()],
+        "prior": PriorEffect(queries.priors(review.tenant_id, review.slots, limits.PRIOR_EFFECTS), many=True).data,
+    }
+    return shown | {"decided_by": ""} if isinstance(caller, Attested) else shown
+
+
+class ReviewsView(View):
+    @extend_schema(operation_id="list_reviews", parameters=[ReviewFilter], responses=page_of(ReviewSummary))
+    def get(self, request: Request) -> Response:
+        query = checked(ReviewFilter, request.query_params)
+        rows = models.Review.objects.of(self.actor.tenant_id).select_related("thread").defer("profile", "grounds")
+        if "state" in query:
+            rows = rows.filter(state=query["state"])
+        return page(rows, query, lambda found: ReviewSummary(found, many=True).data)
+
+
+class ReviewView(View):
+    authentication_classes = (AttestationAuthentication, BearerAuthentication)
+
+    @extend_schema(operation_id="get_review", parameters=[Waiting], responses=Review)
+    def get(self, request: Request, id: str) -> Response:
+        """An agent reads only its own. With `wait`, an undecided review is returned as soon as it changes."""
+        return Response(present(self.actor, find(self.actor, id)))
+
+
+class DecisionView(View):
+    @extend_schema(operation_id="decide_review", request=Decision, responses=Review)
+    def post(self, request: Request, id: str) -> Response:
+        """For a reviewer. Where two approvers are needed, the first approval leaves the review open."""
+        choice: dict[str, Any] = checked(Decision, request.data)
+        return Response(present(self.actor, reviews.decide_review(self.actor, id, reviews.Choice(**choice))))
+
+
+class ForkView(AgentView):
+    @extend_schema(operation_id="fork", request=Signed, responses=Review)
+    def post(self, request: Request, id: str) -> Response:
+        """The agent approves its own fork, where policy says `forks: agent` and nothing else holds the call."""
+        wire.check_nonce(dict(request.data))
+        return Response(present(self.agent, reviews.fork_by_agent(self.agent, id)))

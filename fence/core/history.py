@@ -1,0 +1,179 @@
+"""One tenant's history held in memory, for simulations, benchmarks and dry runs.
+
+It hands `decide` everything that it has. The database hands it only what can matter, and must
+reach the same decisions.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import count
+
+from fence.core import memory
+from fence.core.compare import Likeness
+from fence.core.credentials import credentials
+from fence.core.decide import decide
+from fence.core.outcomes import settle
+from fence.core.policy import Policy
+from fence.core.profile import Profile, business_key
+from fence.core.ranges import NONE, Ranges
+from fence.core.types import (
+    Answer,
+    Call,
+    Decision,
+    Effect,
+    History,
+    Path,
+    Review,
+    ReviewState,
+    Ruling,
+    State,
+    Thread,
+    Use,
+    Verdict,
+    slot_of,
+)
+
+FOREVER = float("inf")
+
+
+@dataclass(frozen=True)
+class Question:
+    """A call as it arrives. `thread` must be unique across agents; `receipts` are answer ids."""
+
+    thread: str
+    profile: Profile
+    sightings: dict[str, str]
+    receipts: tuple[str, ...] = ()
+    complete: bool = True
+    path: Path = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    decision: Decision
+    receipt: str | None = None
+    slot: int | None = None
+    review: str | None = None
+
+
+class MemoryHistory:
+    def __init__(self, policy: Policy | None = None, *, lease: float = FOREVER) -> None:
+        self.policy, self.lease = policy or Policy(), lease
+        self.effects: dict[int, Effect] = {}
+        self.reviews: dict[str, Review] = {}
+        self._answers: dict[str, Answer] = {}
+        self._permits: dict[int, list[str]] = {}
+        self._uses: set[Use] = set()
+        self._rulings: list[tuple[str, Ruling]] = []
+        self._threads: dict[str, Thread] = {}
+        self._numbers: dict[str, int] = {}
+        self._families: dict[str, frozenset[str]] = {}
+        self._asked_in: dict[str, str] = {}  # answer or review id -> thread
+        self._places: list[tuple[str, int, bool, Path]] = []
+        self._ids = map(str, count(1))
+
+    def ask(self, question: Question, now: float) -> Reply:
+        call, history = self.lay_out(question)
+        return self.record(question, call, decide(call, history, self.policy, now), now)
+
+    def lay_out(self, question: Question) -> tuple[Call, History]:
+        """The arguments of `decide`. Presenting another thread's receipt joins the two."""
+        presented = [self._answers[receipt] for receipt in question.receipts if receipt in self._answers]
+        family = self._join([question.thread, *(self._asked_in[answer.id] for answer in presented)])
+        pending = [self._answers[waiting] for answer in presented for waiting in answer.memory.pending]
+        lost = tuple(receipt for receipt in question.receipts if receipt not in self._answers)
+        recalled = memory.recall(presented, pending)
+        call = Call(question.profile, question.sightings, recalled, question.complete, question.path, lost)
+        return call, History(
+            self._thread(question.thread),
+            tuple(self._effects_seen_from(family, question.profile)),
+            tuple(self._uses),
+            tuple(review for review in self.reviews.values() if self._asked_in[review.id] in family),
+            tuple(ruling for name, ruling in self._rulings if name in family),
+        )
+
+    def record(self, question: Question, call: Call, decision: Decision, now: float) -> Reply:
+        for review in decision.moot:
+            self.reviews[review.id] = replace(review, state=ReviewState.CLOSED, expires=now)
+        if decision.needs_review:
+            name = decision.review.id if decision.review else next(self._ids)
+            self._asked_in.setdefault(name, question.thread)
+            self.reviews[name] = Review(name, ReviewState.OPEN, call.profile, frozenset(decision.grounds), FOREVER)
+            return Reply(decision, review=name)
+        if decision.review:
+            self.reviews[decision.review.id] = replace(decision.review, state=ReviewState.USED, expires=now)
+        if decision.opens_effect or (decision.effect and decision.verdict in (Verdict.EXECUTE, Verdict.REPLAY)):
+            return self._answer(question.thread, call, decision, now)
+        return Reply(decision)
+
+    def report(self, receipt: str, outcome: State) -> None:
+        answer = self._answers[receipt]
+        if answer.slot is None or answer.replayed:
+            raise ValueError("Only a permit can be reported on.")
+        self._answers[receipt] = replace(answer, report=answer.report or outcome)
+        effect, permits = self.effects[answer.slot], self._permits[answer.slot]
+        self.resolve(effect.slot, settle(effect.state, outcome, holder=permits[-1] == receipt, retried=len(permits) > 1))
+
+    def resolve(self, slot: int, state: State) -> None:
+        self.effects[slot] = replace(self.effects[slot], state=state)
+
+    def decide_review(self, name: str, state: ReviewState, *, same_as: int | None = None) -> None:
+        review = self.reviews[name] = replace(self.reviews[name], state=state)
+        if same_as is not None:
+            self.rule(self._asked_in[name], Ruling(review.profile, same_as, Likeness.SAME, by_person=True))
+
+    def rule(self, thread: str, ruling: Ruling) -> None:
+        self._rulings.append((thread, ruling))
+
+    def restore(self, name: str, since: float = -FOREVER) -> None:
+        self._join([name])
+        thread = self._thread(name)
+        slots = Ranges.of(slot for slot in thread.own | thread.joined if self.effects[slot].started > since)
+        self._threads[name] = memory.restore(thread, slots)
+
+    def _answer(self, name: str, call: Call, decision: Decision, now: float) -> Reply:
+        carried, thread = memory.carry_on(call, self._thread(name), decision)
+        receipt, replayed = next(self._ids), decision.verdict is Verdict.REPLAY
+        if decision.effect is None:
+            slot = slot_of(self._numbers[name], len(thread.own) + 1)
+            forks = memory.branch(call, carried, thread)
+            self.effects[slot] = Effect(str(slot), slot, call.tool, State.RUNNING, call.profile, now, now, forked=forks)
+            thread = replace(thread, own=thread.own | Ranges.of([slot]))
+        else:
+            slot = decision.effect.slot
+        if not replayed:
+            self.effects[slot] = replace(self.effects[slot], state=State.RUNNING, lease_until=now + self.lease)
+            self._permits.setdefault(slot, []).append(receipt)
+            spent = credentials(call.profile, self.policy.for_tool(call.tool))
+            self._uses |= {Use(each.fingerprint, slot, each.one_time, each.path) for each in spent}
+        self._threads[name], self._asked_in[receipt] = thread, name
+        self._answers[receipt] = Answer(receipt, slot, replayed, None, carried)
+        if call.path:
+            self._places.append((name, slot, replayed, call.path))
+        return Reply(decision, receipt, slot)
+
+    def _join(self, names: list[str]) -> frozenset[str]:
+        family = frozenset(member for name in names for member in self._families.get(name, [name]))
+        for name in sorted(family):
+            self._families[name] = family
+            self._threads.setdefault(name, Thread())
+            self._numbers.setdefault(name, len(self._numbers) + 1)
+        return family
+
+    def _thread(self, name: str) -> Thread:
+        joined = NONE
+        for other in self._families[name] - {name}:
+            joined |= self._threads[other].own
+        return replace(self._threads[name], joined=joined)
+
+    def _effects_seen_from(self, family: frozenset[str], profile: Profile) -> Iterable[Effect]:
+        rules = self.policy.for_tool(profile.tool)
+        key = business_key(profile, rules)
+        places: dict[tuple[int, bool], tuple[Path, ...]] = {}
+        for name, slot, replayed, path in self._places:
+            if name in family:
+                places[slot, replayed] = (*places.get((slot, replayed), ()), path)
+        for slot, effect in self.effects.items():
+            keyed = key is not None and effect.profile is not None and business_key(effect.profile, rules) == key
+            ran_at, replayed_at = places.get((slot, False), ()), places.get((slot, True), ())
+            yield replace(effect, key=key if keyed else None, ran_at=ran_at, replayed_at=replayed_at)

@@ -1,0 +1,58 @@
+"""An index that finds the effects a call might match, without reading the rest of a long thread.
+
+Two calls that both have an anchor field, with other values in it, are different. An effect is filed
+under its shape (which anchors it has) and their values, and a thread lists the shapes that it has seen.
+"""
+
+from collections.abc import Iterator, Mapping
+from hashlib import blake2b
+from typing import NamedTuple
+
+from fence.core.policy import ToolPolicy
+from fence.core.profile import Profile, anchors
+
+# Filing an effect under fewer anchors is always correct: it is only found more often than needed.
+_ANCHORS_PER_EFFECT = 24
+_SHAPES_PER_TOOL = 32
+
+Shapes = Mapping[str, list[list[int]]]  # tool -> the field ids of each shape
+
+
+class Filing(NamedTuple):
+    shape: int
+    match: int
+    marks: list[int]
+    new_shapes: Shapes | None  # the thread's shapes, if this effect adds one
+
+
+class Probe(NamedTuple):
+    shape: int
+    match: int | None  # None if the call lacks some of the shape's anchors
+    marks: list[int]
+
+
+def file(profile: Profile, shapes: Shapes) -> Filing:
+    marks, known = _marks(anchors(profile)), shapes.get(profile.tool, [])
+    fields = sorted(marks)[:_ANCHORS_PER_EFFECT]
+    if fields not in known and len(known) >= _SHAPES_PER_TOOL:
+        fields = []
+    values = [marks[field] for field in fields]
+    new_shapes = None if fields in known else {**shapes, profile.tool: [*known, fields]}
+    return Filing(number(f"{profile.tool}{fields}"), number(str(values)), values, new_shapes)
+
+
+def probes(profile: Profile, rules: ToolPolicy, shapes: Shapes) -> Iterator[Probe]:
+    marks = _marks(anchors(profile, rules))
+    for fields in shapes.get(profile.tool, []):
+        values = [marks[field] for field in fields if field in marks]
+        match = number(str(values)) if len(values) == len(fields) else None
+        yield Probe(number(f"{profile.tool}{fields}"), match, values)
+
+
+def number(text: str) -> int:
+    """A digest that fits a signed 64-bit column."""
+    return int.from_bytes(blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest(), signed=True)
+
+
+def _marks(found: Mapping[str, str]) -> dict[int, int]:
+    return {number(path): number(path + fingerprint) for path, fingerprint in found.items()}

@@ -1,0 +1,1 @@
+"""The per-tenant ledger: appending entries, chaining them, and reading them back."""

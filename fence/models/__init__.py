@@ -1,0 +1,26 @@
+from fence.models.effects import Answer, Claim, Effect, Thread
+from fence.models.ledger import Entry, Link, Payload, Unsealed
+from fence.models.policies import PolicyVersion
+from fence.models.reviews import Review, Ruling, Vote
+from fence.models.tenants import Agent, AgentKey, Member, Role, Tenant, Token
+
+__all__ = [
+    "Agent",
+    "AgentKey",
+    "Answer",
+    "Claim",
+    "Effect",
+    "Entry",
+    "Link",
+    "Member",
+    "Payload",
+    "PolicyVersion",
+    "Review",
+    "Role",
+    "Ruling",
+    "Tenant",
+    "Thread",
+    "Token",
+    "Unsealed",
+    "Vote",
+]

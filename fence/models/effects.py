@@ -1,0 +1,98 @@
+"""What agents did. Ranges of slots are stored as arrays of their bounds."""
+
+from uuid import UUID
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from fence.core.types import State
+from fence.models.base import TenantRow, reference
+
+_STATES = [state.value for state in State]
+
+
+class Thread(TenantRow):
+    agent = reference("fence.Agent")
+    agent_id: UUID
+    name = models.TextField()
+    created = models.DateTimeField()
+    family = models.BigIntegerField(help_text="The lock that it shares with the threads joined to it.")
+    effects = models.IntegerField(default=0)
+    restored = ArrayField(models.BigIntegerField(), default=list)
+    forked = ArrayField(models.BigIntegerField(), default=list)
+    shapes = models.JSONField(default=dict)
+    reviewed = models.BooleanField(default=False, help_text="Whether a call need look for reviews at all.")
+
+    class Meta:
+        constraints = (models.UniqueConstraint(name="thread_name", fields=("agent", "name")),)
+        indexes = (
+            models.Index(name="thread_by_family", fields=("family",)),
+            models.Index(name="thread_by_tenant", fields=("tenant", "id")),
+        )
+
+
+class Effect(TenantRow):
+    id = models.UUIDField(primary_key=True)
+    thread = reference("fence.Thread")
+    thread_id: int
+    slot = models.BigIntegerField(unique=True)
+    entry = reference("fence.Entry", help_text="The verdict that admitted it. Its payload has the masked call.")
+    entry_id: UUID
+    tool = models.TextField()
+    state = models.TextField(choices=[(state, state) for state in _STATES])
+    started = models.DateTimeField()
+    lease_until = models.DateTimeField()
+    holder = models.UUIDField(help_text="The answer that is the newest permit.")
+    attempts = models.IntegerField()
+    forked = ArrayField(models.BigIntegerField())
+    shape = models.BigIntegerField()
+    match = models.BigIntegerField()
+    marks = ArrayField(models.BigIntegerField())
+    profile = models.BinaryField(help_text="Encrypted field names and fingerprints. Outlives erasure.")
+    arguments = models.BinaryField(null=True, help_text="Encrypted, without credentials. Null once erased.")
+    result = models.BinaryField(null=True, help_text="Encrypted and whole. Null if there is none to replay.")
+
+    class Meta:
+        constraints = (models.CheckConstraint(name="effect_state", condition=Q(state__in=_STATES)),)
+        indexes = (
+            models.Index(name="effect_by_match", fields=("thread", "shape", "match")),
+            models.Index(name="effect_by_tenant", fields=("tenant", "id")),
+            models.Index(name="effect_running", fields=("lease_until",), condition=Q(state="running")),
+        )
+
+
+class Answer(TenantRow):
+    """An `execute` or a `replay`. Its id comes from the request's bytes, so one body has one answer."""
+
+    id = models.UUIDField(primary_key=True)
+    thread = reference("fence.Thread")
+    slot = models.BigIntegerField(null=True, help_text="Null for a lost receipt that an owner cleared.")
+    replayed = models.BooleanField()
+    reason = models.TextField()
+    report = models.TextField(null=True, help_text="The first one.")
+    memory = models.JSONField()
+    path = models.JSONField(null=True, help_text="Digests of each step's turn and call.")
+    turn = models.BigIntegerField(null=True, help_text="The innermost.")
+
+    class Meta:
+        indexes = (
+            models.Index(name="answer_by_slot", fields=("slot",), condition=Q(turn__isnull=False)),
+            models.Index(name="answer_by_turn", fields=("thread", "turn"), condition=Q(turn__isnull=False)),
+        )
+
+
+class Claim(TenantRow):
+    """A fingerprint by which an effect is found from anywhere in the tenant."""
+
+    class Kind(models.TextChoices):
+        KEY = "key"  # its business key
+        ONE_TIME = "one_time"  # a one-time credential that it spent
+        TOKEN = "token"  # any other token that it carried
+        SECRET = "secret"  # a secret that it returned
+
+    pk = models.CompositePrimaryKey("tenant_id", "digest", "kind", "slot")
+    digest = models.UUIDField(help_text="A 16-byte keyed fingerprint.")
+    kind = models.TextField(choices=Kind)
+    slot = models.BigIntegerField()
+    path = models.TextField(help_text="The field, as a JSON string.")

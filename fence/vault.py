@@ -1,0 +1,95 @@
+"""A tenant's keys. They all derive from one secret, which the database holds only under the master key."""
+
+import hmac
+import os
+from functools import lru_cache
+from hashlib import blake2b
+from uuid import UUID
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from django.conf import settings
+
+from fence.db.scope import acting_for
+from fence.errors import Refused, invalid
+from fence.ids import b64, unb64
+from fence.models import Tenant
+
+_CIPHER_VERSION = b"\x01"
+_RECEIPT_PREFIX = "r1."
+_NONCE = bytes(12)  # each message has a key of its own
+
+
+class Vault:
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+        self._data_key, self._receipt_key = self.derive("data"), self.derive("receipts")
+        self.fingerprint_key = self.derive("fingerprints")
+
+    def derive(self, purpose: str) -> bytes:
+        return hmac.digest(self._secret, f"acrfence v1 {purpose}".encode(), "sha256")
+
+    def encrypt(self, data: bytes, purpose: str, row: UUID) -> bytes:
+        """The ciphertext opens only for the same purpose and row, so it cannot be moved to another."""
+        return _encrypt(self._data_key, data, purpose.encode() + row.bytes)
+
+    def decrypt(self, sealed: bytes | memoryview, purpose: str, row: UUID) -> bytes:
+        return _decrypt(self._data_key, bytes(sealed), purpose.encode() + row.bytes)
+
+    def digest(self, data: bytes, size: int = 16) -> bytes:
+        return blake2b(data, key=self.fingerprint_key, digest_size=size, person=b"vault").digest()
+
+    def number(self, text: str) -> int:
+        return int.from_bytes(self.digest(text.encode("utf-8", "surrogatepass"), 8), signed=True)
+
+    def receipt(self, agent_id: UUID, answer_id: UUID) -> str:
+        return _RECEIPT_PREFIX + b64(answer_id.bytes + self._tag(agent_id, answer_id.bytes))
+
+    def read_receipt(self, agent_id: UUID, receipt: str) -> UUID | None:
+        """The answer that a receipt belongs to, if it is authentic. This needs no row, so it can tell a lost one."""
+        try:
+            data = unb64(receipt.removeprefix(_RECEIPT_PREFIX)) if receipt.startswith(_RECEIPT_PREFIX) else b""
+        except ValueError:
+            return None
+        return UUID(bytes=data[:16]) if hmac.compare_digest(data[16:], self._tag(agent_id, data[:16])) else None
+
+    def open_receipt(self, agent_id: UUID, receipt: str) -> UUID:
+        answer_id = self.read_receipt(agent_id, receipt)
+        if answer_id is None:
+            raise invalid("A receipt was not issued to this agent, or was altered.", "invalid_receipt")
+        return answer_id
+
+    def _tag(self, agent_id: UUID, answer: bytes) -> bytes:
+        return blake2b(agent_id.bytes + answer, key=self._receipt_key, digest_size=16).digest()
+
+
+@lru_cache(maxsize=4096)
+def vault_of(tenant_id: UUID) -> Vault:
+    with acting_for(tenant_id):
+        wrapped = Tenant.objects.values_list("wrapped_secret", flat=True).get(id=tenant_id)
+    return Vault(unwrap(tenant_id, bytes(wrapped)))
+
+
+def wrap(tenant_id: UUID, secret: bytes) -> bytes:
+    return _encrypt(settings.ACRFENCE_MASTER_KEYS[0], secret, b"tenant" + tenant_id.bytes)
+
+
+def unwrap(tenant_id: UUID, wrapped: bytes) -> bytes:
+    for master_key in settings.ACRFENCE_MASTER_KEYS:
+        try:
+            return _decrypt(master_key, wrapped, b"tenant" + tenant_id.bytes)
+        except InvalidTag:
+            continue
+    raise Refused(503, "wrong_master_key", "The master key does not open this database. Restore the right key.")
+
+
+def _encrypt(key: bytes, data: bytes, context: bytes) -> bytes:
+    # A key per message: random nonces under one key would be safe for only about 2**32 messages.
+    head = _CIPHER_VERSION + os.urandom(24)
+    return head + AESGCM(blake2b(head, key=key, digest_size=32).digest()).encrypt(_NONCE, data, context)
+
+
+def _decrypt(key: bytes, sealed: bytes, context: bytes) -> bytes:
+    if sealed[:1] != _CIPHER_VERSION:
+        raise ValueError("This record was encrypted by a newer version of ACRFence.")
+    return AESGCM(blake2b(sealed[:25], key=key, digest_size=32).digest()).decrypt(_NONCE, sealed[25:], context)

@@ -1,11 +1,9 @@
 """Settings for Django REST framework and the OpenAPI document. Imported before Django is set up."""
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["fence.api.rest.BearerAuthentication"],
-    "DEFAULT_PERMISSION_CLASSES": [],
-    "DEFAULT_PARSER_CLASSES": ["fence.api.rest.StrictJsonParser"],
-    "DEFAULT_RENDERER_CLASSES": ["fence.api.rest.ExactJsonRenderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "fence.api.rest.AlwaysJson",
+    # A view that does not derive from `fence.api.rest.View` lets nobody in.
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_METADATA_CLASS": None,
     "DEFAULT_SCHEMA_CLASS": "fence.api.openapi.Schema",
     "EXCEPTION_HANDLER": "fence.api.rest.handle_exception",

@@ -69,6 +69,12 @@ def identify_agent(authorization: str, method: str, path: str, body: bytes) -> A
 class View(views.APIView):
     """Runs in the caller's tenant. Any role may read; each action checks the role that it needs."""
 
+    authentication_classes: Sequence[type[authentication.BaseAuthentication]] = (BearerAuthentication,)
+    permission_classes = ()
+    parser_classes = (StrictJsonParser,)
+    renderer_classes = (ExactJsonRenderer,)
+    content_negotiation_class = AlwaysJson  # type: ignore[assignment]
+
     actor: Actor
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:

@@ -58,7 +58,7 @@ SELECT extract(epoch FROM clock_timestamp())::float8,
                    ARRAY(SELECT slot FROM fence_answer WHERE thread_id = t.id AND turn = %(turn)s::text::int8)))
         FROM fence_thread t WHERE t.family = ANY(%(families)s::int8[]) AND t.agent_id::text = %(agent)s::text),
        ({_ANSWERS}), ({KNOWN})
-"""  # noqa: S608
+"""
 _CLAIMS = """
 WITH sought AS (SELECT unnest(%(digests)s::uuid[]) AS digest)
 SELECT replace(c.digest::text, '-', ''), c.slot, c.kind, c.path FROM sought, LATERAL (
@@ -300,7 +300,9 @@ class HistoryReader:
     def _rulings(self, threads: list[int]) -> tuple[Ruling, ...]:
         rows = models.Ruling.objects.of(self.tenant_id).filter(thread_id__in=threads, tool=self.call.tool)
         return tuple(
-            Ruling(open_profile(self.vault, row.profile, row.review_id), row.slot, Likeness(row.likeness), row.by_person)
+            Ruling(
+                open_profile(self.vault, row.profile, row.review_id), row.slot, Likeness(row.likeness), row.by_person
+            )
             for row in rows.order_by("id")
         )
 

@@ -211,7 +211,13 @@ def _result(tenant_id: UUID, effect_id: UUID) -> dict[str, Json]:
 def _prior(ruled: Ruled) -> list[dict[str, Json]]:
     slots = [ground.slot for ground in ruled.decision.grounds if ground.slot is not None]
     return [
-        {"effect": str(p.effect), "tool": p.tool, "arguments": abridge(p.arguments), "state": p.state, "at": timestamp(p.at)}
+        {
+            "effect": str(p.effect),
+            "tool": p.tool,
+            "arguments": abridge(p.arguments),
+            "state": p.state,
+            "at": timestamp(p.at),
+        }
         for p in queries.priors(ruled.agent.tenant_id, slots, limits.PRIOR_EFFECTS)
     ]
 

@@ -59,4 +59,6 @@ def _after_change(actor: Actor, member: Member, action: str, keeps: list[str]) -
 
 def _enter(actor: Actor, member: Member, action: str) -> None:
     person = Actor.of_member(member)
-    entries.append(actor, "member", {"action": action, "user": person.id, "name": person.name, "role": str(member.role)})
+    entries.append(
+        actor, "member", {"action": action, "user": person.id, "name": person.name, "role": str(member.role)}
+    )

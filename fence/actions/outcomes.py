@@ -31,7 +31,7 @@ SELECT e.slot, e.thread_id, e.tool, e.state, e.holder, e.attempts, e.result IS N
        (SELECT policy_id FROM fence_tenant WHERE id = %(tenant)s), ({loading.KNOWN}),
        (SELECT json_build_array(slot, replayed, report) FROM fence_answer WHERE id = %(answer)s)
 FROM fence_effect e WHERE e.id = %(effect)s AND e.tenant_id = %(tenant)s FOR NO KEY UPDATE OF e
-"""  # noqa: S608
+"""
 _FIRST_REPORT = "UPDATE fence_answer SET report = %s WHERE id = %s AND report IS NULL"
 _SETTLE = """
 UPDATE fence_effect SET state = %s, result = CASE WHEN %s AND arguments IS NOT NULL THEN %s::bytea ELSE result END

@@ -44,7 +44,9 @@ def follow(
     if review is None:
         created = datetime.fromtimestamp(now, UTC)
         expires = created + timedelta(seconds=settings.ACRFENCE_REVIEW_SECONDS)
-        review = Review(id=new_id(now), tenant_id=agent.tenant_id, thread_id=thread_id, created=created, expires=expires)
+        review = Review(
+            id=new_id(now), tenant_id=agent.tenant_id, thread_id=thread_id, created=created, expires=expires
+        )
         Thread.objects.of(agent.tenant_id).filter(id=thread_id).update(reviewed=True)
     _show(review, decision, profile, entry_id)
     return review

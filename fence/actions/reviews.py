@@ -66,7 +66,9 @@ def fork_by_agent(agent: Attested, review_id: str | UUID) -> Review:
         own = Review.objects.of(agent.tenant_id).filter(thread__agent_id=agent.agent_id)
         review = queries.one(own.select_for_update(of=("self",)), review_id, "review")
         if not queries.agent_may_fork(review, queries.current_policy(agent.tenant_id)):
-            raise Refused(403, "fork_needs_review", "An agent may fork only under `forks: agent`, with no other reason.")
+            raise Refused(
+                403, "fork_needs_review", "An agent may fork only under `forks: agent`, with no other reason."
+            )
         if review.state_now() is not ReviewState.APPROVED:  # asking twice is a retry
             _check_undecided(review)
             _conclude(agent, review, Choice("approve", review.fingerprint), None)

@@ -58,7 +58,11 @@ async def asgi(scope: _Message, receive: _Receive, send: Callable[[_Message], Aw
 async def _wait(caller: Actor | Attested, review_id: str, seconds: float, receive: _Receive) -> None:
     if not seconds:
         return
-    layer, group, loop = get_channel_layer(), live.review_group(parse_id(review_id, "review")), asyncio.get_running_loop()
+    layer, group, loop = (
+        get_channel_layer(),
+        live.review_group(parse_id(review_id, "review")),
+        asyncio.get_running_loop(),
+    )
     deadline, channel = loop.time() + seconds, await layer.new_channel()
     # Listen first and read second, or a decision between the two would be missed.
     await _quietly(layer.group_add(group, channel))
@@ -66,7 +70,7 @@ async def _wait(caller: Actor | Attested, review_id: str, seconds: float, receiv
     try:
         first = seen = await _in_thread(_glance, caller, review_id)
         while seen == first and seen[0] in UNDECIDED and loop.time() < deadline and not gone.done():
-            pause = min(deadline - loop.time(), _RECHECK_SECONDS * random.uniform(0.5, 1.5))  # noqa: S311
+            pause = min(deadline - loop.time(), _RECHECK_SECONDS * random.uniform(0.5, 1.5))
             event = asyncio.ensure_future(_event(layer, channel, pause))
             await asyncio.wait((event, gone), timeout=pause, return_when=asyncio.FIRST_COMPLETED)
             event.cancel()
@@ -105,7 +109,11 @@ def _seconds(query: bytes) -> float:
 
 
 def _identify(authorization: str, path: str) -> Actor | Attested:
-    return identify_agent(authorization, "GET", path, b"") if is_attestation(authorization) else verify_bearer(authorization)
+    return (
+        identify_agent(authorization, "GET", path, b"")
+        if is_attestation(authorization)
+        else verify_bearer(authorization)
+    )
 
 
 def _glance(caller: Actor | Attested, review_id: str) -> tuple[str, str]:

@@ -40,7 +40,9 @@ def _refusal(error: Exception) -> Refused:
     cause = error.__cause__ or error
     if isinstance(cause, psycopg.errors.DiskFull):
         log.error("The database's disk is full.")
-        return Refused(503, "storage_full", "The fence's disk is full, so it cannot record anything. Do not run the call.")
+        return Refused(
+            503, "storage_full", "The fence's disk is full, so it cannot record anything. Do not run the call."
+        )
     away = (OperationalError, InterfaceError, psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction)
     if isinstance(error, away) or isinstance(cause, away):
         log.warning("The database is unavailable: %s", type(cause).__name__)
@@ -63,7 +65,9 @@ def parse_object(body: bytes) -> dict[str, Json]:
     try:
         document = jsontext.loads(body)
     except jsontext.InvalidJson as error:
-        raise invalid(str(error), "limit_exceeded" if isinstance(error, jsontext.JsonTooBig) else "invalid_json") from None
+        raise invalid(
+            str(error), "limit_exceeded" if isinstance(error, jsontext.JsonTooBig) else "invalid_json"
+        ) from None
     if not isinstance(document, dict):
         raise invalid("The body must be a JSON object.")
     return document

@@ -34,7 +34,10 @@ def call_request(body: dict[str, Json]) -> CallRequest:
         arguments=required(body, "arguments", dict),
         receipts=receipts,
         complete=required(position, "complete", bool, "position."),
-        path=[(check_name(s.get("turn"), "position.path.turn"), check_name(s.get("call"), "position.path.call")) for s in steps],
+        path=[
+            (check_name(s.get("turn"), "position.path.turn"), check_name(s.get("call"), "position.path.call"))
+            for s in steps
+        ],
         schema=_optional(body, "schema", dict),
         context=_optional(body, "context", dict),
     )

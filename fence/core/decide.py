@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from fence.core.compare import Comparison, Likeness, compare
-from fence.core.credentials import is_reusable
 from fence.core.memory import CANDIDATES, Standing, standings
 from fence.core.policy import Policy
 from fence.core.profile import Profile
 from fence.core.ranges import NONE, Ranges
+from fence.core.roles import Kind, ruling
 from fence.core.types import (
     UNDECIDED,
     Call,
@@ -78,9 +78,9 @@ class _Case:
         self.candidates = {effect.slot: effect for effect in self.live if self._is_candidate(effect)}
         self.keyed = [effect for effect in self.live if effect.key is not None]
         self.reviews = [r for r in history.reviews if r.expires > now and self._is_this_call(r.profile)]
-        rulings = [ruling for ruling in history.rulings if self._is_this_call(ruling.profile)]
-        self.ruled_same = {ruling.slot for ruling in rulings if ruling.by_person}
-        self.findings = {ruling.slot: ruling.likeness for ruling in rulings if not ruling.by_person}
+        rulings = [said for said in history.rulings if self._is_this_call(said.profile)]
+        self.ruled_same = {said.slot for said in rulings if said.by_person}
+        self.findings = {said.slot: said.likeness for said in rulings if not said.by_person}
         self._comparisons: dict[int, Comparison] = {}
 
     def _is_candidate(self, effect: Effect) -> bool:
@@ -193,7 +193,8 @@ class _Case:
         for use in sorted(uses, key=lambda use: (self.effects[use.slot].started, use)):
             rewound = self.standing.get(use.slot) in (Standing.FORGOTTEN, Standing.FORKED)
             spent = use.one_time or (rewound and use.slot not in vouched.get(use.fingerprint, NONE))
-            if spent and not is_reusable(use.path, self.policy.for_tool(self.effects[use.slot].tool)):
+            # No policy edit revives a credential, except one that calls its field reusable.
+            if spent and ruling(self.policy.for_tool(self.effects[use.slot].tool), use.path).kind is not Kind.REUSABLE:
                 yield Ground(Reason.CREDENTIAL_REUSE, use.slot, use.fingerprint)
 
     def _vouched_for(self, uses: list[Use]) -> dict[str, Ranges]:

@@ -112,7 +112,9 @@ class MemoryHistory:
             raise ValueError("Only a permit can be reported on.")
         self._answers[receipt] = replace(answer, report=answer.report or outcome)
         effect, permits = self.effects[answer.slot], self._permits[answer.slot]
-        self.resolve(effect.slot, settle(effect.state, outcome, holder=permits[-1] == receipt, retried=len(permits) > 1))
+        self.resolve(
+            effect.slot, settle(effect.state, outcome, holder=permits[-1] == receipt, retried=len(permits) > 1)
+        )
 
     def resolve(self, slot: int, state: State) -> None:
         self.effects[slot] = replace(self.effects[slot], state=state)

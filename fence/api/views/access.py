@@ -71,7 +71,9 @@ class TokensView(View):
         """For an owner."""
         said = checked(NewToken, request.data)
         created = tokens.create_token(self.actor, said["name"], Role(said["role"]))
-        return Response({**Token(created.token).data, "token": created.secret}, 201, headers={"Cache-Control": "no-store"})
+        return Response(
+            {**Token(created.token).data, "token": created.secret}, 201, headers={"Cache-Control": "no-store"}
+        )
 
 
 class TokenView(View):

@@ -151,6 +151,8 @@ def _fresh_hint(last: str, before: frozenset[str]) -> Hint | None:
     if last in marks or (last in _IDS - {"token"} and before & (marks | {"request", "req"})):
         rest = before - marks - _OWN
         return Hint.REFERENCE if not rest else Hint.OTHER_REFERENCE if rest <= _TRANSACTIONS else None
+    if last in ("id", "identifier") and before == {"unique"}:
+        return Hint.OTHER_REFERENCE
     if last == "id" and "client" in before and before & {"order", "message", "msg", "transaction"}:
         return Hint.REFERENCE
     return None

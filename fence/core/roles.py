@@ -76,6 +76,7 @@ _ENVELOPES = vocabulary(
 )
 _VERSION_CONTROL = vocabulary("repo repository branch git commit sha workflow checkout deploy")
 _FILE_FIELDS = vocabulary("path file filename filepath")
+_TYPED_INTO = vocabulary("selector element xpath locator")
 _PROSE_FILES = vocabulary("txt md markdown doc docx rtf odt pdf rst text")
 _HEX_ID = re.compile(r"(?:[A-Za-z]{1,12}[-_:]){0,2}([0-9a-fA-F]{8,32}(?:-[0-9a-fA-F]{4,12}){0,4})")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -85,10 +86,14 @@ _OF_A_RECORD = re.compile(
     r"|[0-9a-f]{40}|[0-9a-f]{64}",
     re.IGNORECASE,
 )
-_SAYS_GENERATED = re.compile(r"(?:uuid|guid|unique|random|nonce|idem)[\w-]*", re.IGNORECASE)
-_MADE_UP = re.compile(r"(?:ref|txn|tx|trx)[-_]?[\w-]*\d[\w-]*|req[-_]?\d{6,}", re.IGNORECASE)
+_SAYS_GENERATED = re.compile(
+    r"(?:uuid|guid|nonce|idem|(?:unique|random)[-_](?:id|ref|key|string))(?:[-_\d][\w-]*)?"
+    r"|(?!19|20|00)[0-9a-f]{8}-(?!00)[0-9a-f]{4}",
+    re.IGNORECASE,
+)
+_MADE_UP = re.compile(r"(?:ref|txn|tx|trx)(?![a-z])[\w-]*\d[\w-]*|req[-_]?\d{6,}", re.IGNORECASE)
 _OPAQUE = re.compile(r"[\w-]{8,64}", re.ASCII)
-_ALTERNATION = re.compile(r"[A-Za-z][0-9]|[0-9][A-Za-z]")
+_ALTERNATION = re.compile(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])")
 _ASSET = re.compile(r"[A-Za-z][A-Za-z. -]{0,14}|\$?[0-9]?[A-Z]{2,8}[0-9]{0,2}|0x[0-9a-fA-F]{40}|[0-9]{1,4}")
 _BASE58 = re.compile(r"[1-9A-HJ-NP-Za-km-z]{32,44}")
 _PHRASE = re.compile(r"[^\W\d_][\w'&,.-]*(?: +[\w'&,.-]+)+")
@@ -219,6 +224,8 @@ def _secret(name: Name, value: Json, place: Place) -> Guess:
 
 
 def _reference(name: Name, value: str, place: Place) -> Guess:
+    if value.count(" ") > 1:
+        return _text(Hint.TEXT, value, place)  # a payment's reference is often a line for the payee to read
     if len(value) > 128:
         return _INTENT
     if not _looks_generated(value):
@@ -228,7 +235,8 @@ def _reference(name: Name, value: str, place: Place) -> Guess:
     pays = any(other.hint is Hint.AMOUNT and "amount" in other.words for other in others)
     if name.words[-1] == "ref" and around & _VERSION_CONTROL and not pays and not _UUID_OPENING.match(value):
         return _INTENT
-    if _OF_A_RECORD.fullmatch(value):
+    # Codes in capitals are more often printed on something than generated for one request.
+    if _OF_A_RECORD.fullmatch(value) or (value.isupper() and not _UUID.search(value)):
         return Guess(Kind.VOLATILE, doubtful=True)
     if name.hint is Hint.OTHER_REFERENCE:
         # A call that makes a payment coins its reference; one that refunds a payment quotes it.
@@ -251,9 +259,11 @@ def _looks_generated(value: str) -> bool:
 
 def _text(hint: Hint, value: str, place: Place) -> Guess:
     opening = value[:2000]
-    extension = _file_extension(place) if hint is Hint.CONTENT else None
+    extension = _file_extension(place)
     if extension and extension not in _PROSE_FILES:
-        return _INTENT
+        return _INTENT if hint is Hint.CONTENT else Guess(Kind.VERBATIM)
+    if not place.siblings.keys().isdisjoint(_TYPED_INTO):
+        return Guess(Kind.VERBATIM)
     code_lines = len(_CODE_LINE.findall(opening))
     if hint is Hint.CONTENT and (_PROGRAM.match(opening) or 2 * code_lines > opening.strip().count("\n") + 1):
         return _INTENT

@@ -77,6 +77,9 @@ def test_spellings_of_one_value_are_the_same(name, old, new):
         ("to", "bob", {"id": "eve"}),
         ("filter", {"owner": None}, {"owner": "kim"}),
         ("ref", "v1", "v2"),
+        ("ref", "unique-design-1", "guide-2"),
+        ("ref", "20310101-0001", "20310101-0002"),
+        ("ref", "31012031-0001", "31012031-0002"),
         ("ref", "INV-2031-001", "INV-2031-002"),
         ("request_id", 17, 18),
         ("request_ids", [ONE], [TWO]),
@@ -117,6 +120,7 @@ def test_intent_is_exact(name, old, new):
         ("meta", {"traceId": "a", "ref": ONE}, {"traceId": "b", "ref": TWO}),
         ("legs", [{"amount": 1, "ref": ONE}], [{"amount": 1, "ref": TWO}]),
         ("ref", "a1b2c3d4", "uuid-1234567890"),
+        ("ref", "e5f6g7h8", "12345678-1234"),
         ("request_id", "req_8f3a9c1d", ONE),
         ("api_key", "k1", "k2"),
         ("approvalToken", "a", "b"),
@@ -144,6 +148,8 @@ def test_volatile_fields_and_credentials_are_ignored_and_listed(name, old, new):
         ("to", "bob", ["bob"]),
         ("value", "Quarterly review", "quarterly review"),
         ("ref", "v2", ONE),
+        ("ref", "SKU12AB34CD56", "SKU12AB34CD57"),
+        ("reference", "Invoice 12 for May", "May, invoice 12"),
         ("ref", "TXN-001", "TXN-002"),
         ("ref", "order_9f8e7d6c", "order_1a2b3c4d"),
         ("ref", "1a" * 20, "2b" * 20),
@@ -195,6 +201,11 @@ def test_a_secret_that_the_call_sets_is_intent(tool, name):
 def test_the_content_of_a_source_file_is_intent():
     assert judge({"path": "a.ini", "content": "On"}, {"path": "a.ini", "content": "on"}).likeness is DIFFERENT
     assert judge({"path": "a.txt", "content": "On"}, {"path": "a.txt", "content": "on"}).likeness is SAME
+
+
+@pytest.mark.parametrize("rest", [{"selector": "#login"}, {"path": "a.ini"}])
+def test_the_case_of_text_may_matter_to_a_program(rest):
+    assert judge({"text": "On", **rest}, {"text": "on", **rest}).likeness is UNSURE
 
 
 def test_addresses_keep_their_order_beside_a_parallel_list():

@@ -29,11 +29,6 @@ def credentials(profile: Profile, rules: ToolPolicy) -> tuple[Credential, ...]:
     return tuple(found.values())
 
 
-def is_reusable(path: str, rules: ToolPolicy) -> bool:
-    """Whether policy says that the credential in this field is never spent."""
-    return roles.ruling(rules, path).kind is Kind.REUSABLE
-
-
 def sightings(tool: str, arguments: Json, key: bytes) -> dict[str, str]:
     """The fingerprint and path of everything in a value that could be a spent credential or a known secret.
 

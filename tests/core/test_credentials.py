@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 import pytest
 
-from fence.core.credentials import credentials, is_reusable, sightings
+from fence.core.credentials import credentials, sightings
 from fence.core.policy import ToolPolicy
 from fence.core.profile import profile_call
 
@@ -139,8 +139,3 @@ def test_padding_hides_no_credential():
 
 def test_prose_has_few_sightings():
     assert len(sightings("act", {"to": "kim", "body": "The parcel left the depot today. " * 3000}, KEY)) == 2
-
-
-def test_the_most_precise_path_says_whether_a_credential_is_reusable():
-    rules = ToolPolicy(reusable=("auth",), single_use=("auth.otp",))
-    assert [is_reusable(path, rules) for path in ("auth.tokens[1]", "auth.otp", "token")] == [True, False, False]

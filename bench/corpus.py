@@ -1,0 +1,140 @@
+"""Score the comparison rules on calls that real models wrote: `python bench/corpus.py FOLDER`.
+
+FOLDER holds `pairs.jsonl` and `runs.jsonl`, as docs/comparing.md describes. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fence.core import jsontext
+from fence.core.compare import Likeness, compare
+from fence.core.credentials import sightings
+from fence.core.history import MemoryHistory, Question
+from fence.core.jsontext import Json
+from fence.core.policy import ToolPolicy
+from fence.core.profile import profile_call
+from fence.core.types import State, Verdict
+
+KEY = bytes(32)
+SAME, UNSURE, DIFFERENT = Likeness.SAME, Likeness.UNSURE, Likeness.DIFFERENT
+
+
+@dataclass(frozen=True)
+class Pair:
+    """All that a judge may see."""
+
+    tool: str
+    schema: Json
+    recorded: Json
+    proposed: Json
+
+
+Judge = Callable[[Pair], Likeness]
+# For each (label, kind), how often each answer was given.
+Scores = dict[tuple[str, str], Counter[Likeness]]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    count: int
+    total: int
+    least: int = 0  # percent
+    most: int = 100
+
+    @property
+    def met(self) -> bool:
+        return self.total > 0 and self.least * self.total <= 100 * self.count <= self.most * self.total
+
+    def __str__(self) -> str:
+        share = f"{self.count / self.total:.1%}" if self.total else "no cases"
+        bound = f"at least {self.least}%" if self.least else f"at most {self.most}%"
+        return f"{'ok' if self.met else 'MISSED':7}{self.name}: {self.count} of {self.total}, {share} ({bound})"
+
+
+def by_rules(pair: Pair, *, quiet: bool = False) -> Likeness:
+    recorded, proposed = (profile_call(pair.tool, call, pair.schema, KEY) for call in (pair.recorded, pair.proposed))
+    return compare(recorded, proposed, ToolPolicy(), quiet=quiet).likeness
+
+
+def score_pairs(rows: Iterable[Json], judge: Judge) -> Scores:
+    scores: Scores = defaultdict(Counter)
+    for row in rows:
+        pair = Pair(row["tool"], row.get("schema"), row["recorded"], row["proposed"])
+        scores[row["label"], row["kind"]][judge(pair)] += 1
+    return scores
+
+
+def table(scores: Scores) -> str:
+    lines = [f"{'kind':24}{'label':8}{'pairs':>6}{'same':>10}{'unsure':>10}{'different':>10}"]
+    for (label, kind), counts in sorted(scores.items()):
+        answers = "".join(f"{counts[likeness]:>10}" for likeness in (SAME, UNSURE, DIFFERENT))
+        lines.append(f"{kind:24}{label:8}{counts.total():>6}{answers}")
+    return "\n".join(lines)
+
+
+def pair_targets(scores: Scores) -> list[Target]:
+    def count(groups: set[str], *answers: Likeness) -> tuple[int, int]:
+        chosen = [counts for group, counts in scores.items() if groups.intersection(group)]
+        return sum(counts[answer] for counts in chosen for answer in answers), sum(c.total() for c in chosen)
+
+    return [
+        Target("forks judged the same", *count({"fork"}, SAME), most=0),
+        Target("format pairs the same", *count({"format"}, SAME), least=85),
+        Target("format and wording pairs the same or unsure", *count({"format", "wording"}, SAME, UNSURE), least=97),
+        Target("field forks different", *count({"field", "near-identical-value"}, DIFFERENT), least=97),
+    ]
+
+
+def is_interrupted(calls: list[Json], *, blind: bool) -> bool:
+    """Whether any write of a run that was never rolled back gets a verdict other than `execute`."""
+    history = MemoryHistory()
+    receipts: tuple[str, ...] = ()
+    for second, call in enumerate(calls):
+        tool, arguments = call["tool"], call["arguments"]
+        profile = profile_call(tool, arguments, call.get("schema"), KEY)
+        reply = history.ask(Question("run", profile, sightings(tool, arguments, KEY), receipts, not blind), second)
+        if reply.decision.verdict is not Verdict.EXECUTE or reply.receipt is None:
+            return True
+        history.report(reply.receipt, State.COMMITTED)
+        receipts = () if blind else (reply.receipt,)
+    return False
+
+
+def run_targets(runs: list[Json]) -> list[Target]:
+    def interrupted(*, blind: bool) -> int:
+        return sum(is_interrupted(run["calls"], blind=blind) for run in runs)
+
+    return [
+        Target("runs interrupted with receipts", interrupted(blind=False), len(runs), most=0),
+        Target("runs interrupted when blind", interrupted(blind=True), len(runs), most=2),
+    ]
+
+
+def read_rows(path: Path) -> list[Json]:
+    try:
+        return [jsontext.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    except (OSError, jsontext.InvalidJson) as error:
+        sys.exit(f"Cannot read {path}: {error}")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the folder that holds pairs.jsonl and runs.jsonl")
+    folder = parser.parse_args(argv).folder
+    pairs, runs = read_rows(folder / "pairs.jsonl"), read_rows(folder / "runs.jsonl")
+    scores = score_pairs(pairs, by_rules)
+    print("Rules alone, with no policy", table(scores), sep="\n", end="\n\n")
+    quiet = score_pairs(pairs, lambda pair: by_rules(pair, quiet=True))
+    print("Against a committed effect, with no sign of a rollback", table(quiet), sep="\n", end="\n\n")
+    targets = pair_targets(scores) + run_targets(runs)
+    print(*targets, sep="\n")
+    return 0 if all(target.met for target in targets) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -7,7 +7,7 @@ import hmac
 from typing import Any
 from urllib.parse import urlsplit
 
-from acrfence_site import database, logs
+from acrfence_site import database, logs, signin
 from acrfence_site import environment as env
 from acrfence_site.errors import SetupError
 from fence.api import conf as api_conf
@@ -80,6 +80,13 @@ USE_I18N = False
 INSTALLED_APPS = [
     "acrfence_site",
     "fence",
+    "console",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
+    "django.forms",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
@@ -91,6 +98,7 @@ INSTALLED_APPS = [
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "console.middleware.content_security_policy",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -98,6 +106,8 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "console.middleware.current_tenant",
 ]
 
 TEMPLATES = [
@@ -109,6 +119,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "console.shell.context",
             ]
         },
     }
@@ -147,3 +158,49 @@ if _public.scheme == "https":
     SECURE_HSTS_PRELOAD = True
     SESSION_COOKIE_SECURE = True
     CSRF_COOKIE_SECURE = True
+
+# Mail. Without a host none is sent.
+
+EMAIL_HOST = env.text("ACRFENCE_SMTP_HOST")
+_smtp_security = env.choice("ACRFENCE_SMTP_SECURITY", "starttls", "tls", "none")
+EMAIL_USE_TLS, EMAIL_USE_SSL = _smtp_security == "starttls", _smtp_security == "tls"
+EMAIL_PORT = env.integer("ACRFENCE_SMTP_PORT", {"starttls": 587, "tls": 465, "none": 25}[_smtp_security], most=65_535)
+EMAIL_HOST_USER = env.text("ACRFENCE_SMTP_USER")
+EMAIL_HOST_PASSWORD = env.secret("ACRFENCE_SMTP_PASSWORD")
+EMAIL_TIMEOUT = 10
+EMAIL_BACKEND = f"django.core.mail.backends.{'smtp' if EMAIL_HOST else 'dummy'}.EmailBackend"
+DEFAULT_FROM_EMAIL = env.text("ACRFENCE_MAIL_FROM", f"acrfence@{_public_host}")
+
+# The console and its accounts
+
+ACRFENCE_SIGNUP = env.flag("ACRFENCE_SIGNUP", True)
+ACRFENCE_OIDC = signin.oidc()
+
+FORM_RENDERER = "console.forms.Renderer"
+LOGIN_URL = "account_login"
+LOGIN_REDIRECT_URL = "/inbox"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+# In the database, so that every process counts the same sign-in attempts.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "console_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+
+ALLAUTH_TRUSTED_PROXY_COUNT = env.integer("ACRFENCE_PROXY_COUNT", 0, least=0, most=10)
+ACCOUNT_ADAPTER = "console.accounts.adapters.AccountAdapter"
+ACCOUNT_LOGIN_METHODS = {"email"}
+ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
+ACCOUNT_EMAIL_VERIFICATION = "optional" if EMAIL_HOST else "none"
+ACCOUNT_EMAIL_SUBJECT_PREFIX = "[ACRFence] "
+ACCOUNT_SESSION_REMEMBER = True
+MFA_TOTP_ISSUER = "ACRFence"
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+SOCIALACCOUNT_AUTO_SIGNUP = False
+SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [ACRFENCE_OIDC] if ACRFENCE_OIDC else []}}

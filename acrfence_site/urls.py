@@ -7,4 +7,5 @@ from fence.api import health
 urlpatterns: list[URLPattern | URLResolver] = [
     path("api/v1/", include("fence.api.urls")),
     *health.urlpatterns,
+    path("", include("console.urls")),
 ]

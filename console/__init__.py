@@ -1,0 +1,1 @@
+"""The web console: pages, forms and sockets. Every rule that it applies lives in `fence.actions`."""

@@ -1,0 +1,1 @@
+"""Signing in and up, on top of django-allauth."""

@@ -1,0 +1,10 @@
+"""Where the console's accounts differ from django-allauth's defaults."""
+
+from allauth.account.adapter import DefaultAccountAdapter
+from django.conf import settings
+from django.http import HttpRequest
+
+
+class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
+    def is_open_for_signup(self, request: HttpRequest) -> bool:
+        return bool(settings.ACRFENCE_SIGNUP)

@@ -1,0 +1,63 @@
+"""What the frame around every page shows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import Count, Min, Q, TextField
+from django.db.models.functions import Cast, Now
+from django.http import HttpRequest
+
+from fence.core.types import UNDECIDED, Reason
+from fence.db.scope import acting_for
+from fence.models import Review
+
+# (name, address, icon, the key that follows `g`, the other addresses that belong to it)
+_SECTIONS = (
+    ("Inbox", "/inbox", "inbox", "i", ("/reviews", "/effects")),
+    ("Threads", "/threads", "threads", "t", ()),
+    ("Overview", "/overview", "overview", "o", ()),
+    ("Ledger", "/ledger", "ledger", "l", ()),
+    ("Members", "/members", "members", "m", ()),
+    ("Settings", "/settings", "settings", "s", ()),
+)
+
+
+@dataclass
+class Attention:
+    """Read only if a template asks."""
+
+    tenant_id: UUID
+
+    @cached_property
+    def now(self) -> dict[str, Any]:
+        """`waiting` counts the undecided reviews; `rollback` is the id of one that reports a rolled-back ledger."""
+        undecided = Review.objects.of(self.tenant_id).filter(state__in=UNDECIDED, expires__gt=Now())
+        rollback = Min(Cast("id", TextField()), filter=Q(reason=Reason.LEDGER_ROLLBACK))
+        with acting_for(self.tenant_id):
+            return undecided.aggregate(waiting=Count("id"), rollback=rollback)
+
+
+def context(request: HttpRequest) -> dict[str, Any]:
+    tenancy = getattr(request, "tenancy", None)
+    member = tenancy.member if tenancy else None
+    theme = request.COOKIES.get("theme")
+    sections = [
+        {"name": name, "url": url, "icon": icon, "key": key, "current": request.path.startswith((url, *others))}
+        for name, url, icon, key, others in _SECTIONS
+    ]
+    return {
+        "shell": {
+            "member": member,
+            "memberships": tenancy.memberships if tenancy else [],
+            "attention": Attention(member.tenant_id) if member else None,
+            "sections": sections,
+            "theme": theme if theme in ("light", "dark") else "",
+            "url": settings.ACRFENCE_PUBLIC_URL,
+            "signup": settings.ACRFENCE_SIGNUP,
+            "mail": bool(settings.EMAIL_HOST),
+            "oidc": bool(settings.ACRFENCE_OIDC),
+        }
+    }

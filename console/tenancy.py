@@ -1,0 +1,119 @@
+"""Which tenant a request is for, and the decorator that makes a view a page of that tenant."""
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
+from uuid import UUID
+
+from django.contrib.auth.models import User
+from django.contrib.auth.views import redirect_to_login
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.http.response import HttpResponseBase
+from django.shortcuts import redirect, render
+
+from fence.actors import Actor
+from fence.db.scope import across_tenants, acting_for
+from fence.errors import Refused, not_found
+from fence.models import Member, Role, Tenant
+from fence.models.base import TenantRow
+
+_SESSION_KEY = "tenant"
+_View = TypeVar("_View", bound=Callable[..., HttpResponseBase])
+
+
+class Tenancy:
+    """A person's memberships, read afresh for each request that asks, and the one in use."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        self._request = request
+
+    @cached_property
+    def memberships(self) -> list[Member]:
+        if not self._request.user.is_authenticated:
+            return []
+        own = Member.objects.everywhere().filter(user=self._request.user).select_related("tenant", "user")
+        with across_tenants():
+            return list(own.order_by("created"))
+
+    @cached_property
+    def member(self) -> Member | None:
+        return self.find(self._request.session.get(_SESSION_KEY)) or next(iter(self.memberships), None)
+
+    def find(self, tenant_id: UUID | str | None) -> Member | None:
+        return next((member for member in self.memberships if str(member.tenant_id) == str(tenant_id)), None)
+
+    def switch(self, member: Member) -> None:
+        self.member = member
+        if self._request.session.get(_SESSION_KEY) != str(member.tenant_id):
+            self._request.session[_SESSION_KEY] = str(member.tenant_id)
+
+    def follow(self, model: type[TenantRow], key: object) -> None:
+        """Switch to whichever of the person's tenants has this row, so that a link works from anywhere."""
+        if len(self.memberships) > 1:
+            rows = model.objects.everywhere().filter(pk=key, tenant_id__in=[m.tenant_id for m in self.memberships])
+            with across_tenants():
+                owner = rows.values_list("tenant_id", flat=True).first()
+            if member := self.find(owner):
+                self.switch(member)
+
+
+class PageRequest(HttpRequest):
+    """What a view under `@page` receives."""
+
+    user: User
+    tenancy: Tenancy
+    tenant: Tenant
+    actor: Actor
+
+
+def page(
+    role: Role = Role.AUDITOR, *, methods: tuple[str, ...] = ("GET", "POST"), of: type[Model] | None = None
+) -> Callable[[_View], _View]:
+    """Run the view for a signed-in member with at least this role, inside their tenant's scope.
+
+    A `Refused` becomes an error page. With `of`, the view's `key` argument names a row that chooses the tenant.
+    """
+
+    def decorate(view: _View) -> _View:
+        @wraps(view)
+        def guarded(request: PageRequest, **arguments: Any) -> HttpResponseBase:
+            if (request.method if request.method != "HEAD" else "GET") not in methods:
+                return HttpResponseNotAllowed(methods)
+            if not request.user.is_authenticated:
+                return redirect_to_login(request.get_full_path() if request.method == "GET" else "/")
+            try:
+                if of is not None:
+                    request.tenancy.follow(cast(type[TenantRow], of), arguments["key"])
+                member = _member(request, pinned=of is None)
+                if member is None:
+                    return redirect("/tenants")
+                request.tenant, request.actor = member.tenant, Actor.of_member(member)
+                request.actor.require(role, "open this page" if request.method == "GET" else "do this")
+                with acting_for(member.tenant_id):
+                    return view(request, **arguments)
+            except Refused as refusal:
+                return refused(request, refusal)
+
+        return cast(_View, guarded)
+
+    return decorate
+
+
+def refused(request: HttpRequest, refusal: Refused) -> HttpResponse:
+    title = {403: "Not allowed", 404: "Not found"}.get(refusal.status, "That did not work")
+    return render(request, "console/refused.html", {"title": title, "detail": str(refusal)}, status=refusal.status)
+
+
+def _member(request: PageRequest, pinned: bool) -> Member | None:
+    """A form or a live update names the tenant that it was drawn for, since another tab may have switched since."""
+    named = request.POST.get("tenant") or request.GET.get("tenant")
+    if named and pinned:
+        member = request.tenancy.find(named)
+        if member is None:
+            raise not_found("page")
+        if "X-Live" in request.headers:
+            request.tenancy.member = member
+        else:
+            request.tenancy.switch(member)
+    return request.tenancy.member

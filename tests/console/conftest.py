@@ -1,0 +1,30 @@
+import pytest
+
+from tests.console import browsing
+
+
+@pytest.fixture
+def team(db):
+    from tests.console.people import Team  # Django is not set up yet when this file is read
+
+    return Team()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright keeps an event loop on this thread, which Django would take for async code.
+
+    It lasts for one module only, so that other tests can run loops of their own.
+    """
+    with pytest.MonkeyPatch.context() as patch, browsing.chromium() as running:
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")
+        yield running
+
+
+@pytest.fixture
+def visit(live, browser, db):
+    """`visit(person, "/inbox")` is a Playwright page on the live server, signed in as that person."""
+    tabs = browsing.Tabs(browser, live.url)
+    yield tabs
+    tabs.close()
+    assert tabs.faults == []

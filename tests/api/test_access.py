@@ -1,0 +1,151 @@
+"""Every route, as another tenant, as each role, as an agent and as nobody."""
+
+import json
+import re
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from django.contrib.auth.models import User
+
+from fence.actions.members import add_member
+from fence.actions.tokens import create_token
+from fence.actors import Actor
+from fence.api import urls
+from fence.models import Role
+from tests.support.wire import Admin, Agent, in_process, jwk
+
+ROLES = ["auditor", "reviewer", "owner"]
+
+# Method and route -> the lowest role that may use it ("agent" for a signature), and a body that it accepts.
+ROUTES = {
+    "POST /calls": ("agent", lambda t: Agent.body("read", {}, thread="fresh")),
+    "POST /restores": ("agent", lambda t: {"thread": "main"}),
+    "POST /effects/{running}/outcome": ("agent", lambda t: {"receipt": t["receipt"], "outcome": "failed"}),
+    "POST /effects/{running}/heartbeat": ("agent", lambda t: {"receipt": t["receipt"]}),
+    "POST /reviews/{review}/fork": ("agent", lambda t: {}),
+    "GET /effects": ("auditor", None),
+    "GET /effects/{effect}": ("auditor", None),
+    "POST /effects/{effect}/resolution": ("reviewer", lambda t: {"outcome": "committed"}),
+    "GET /threads": ("auditor", None),
+    "GET /reviews": ("auditor", None),
+    "GET /reviews/{review}": ("auditor", None),
+    "POST /reviews/{review}/decision": ("reviewer", lambda t: {"decision": "deny", "fingerprint": t["fingerprint"]}),
+    "GET /policy": ("auditor", None),
+    "PUT /policy": ("owner", lambda t: {"tools": {}}),
+    "GET /policy/versions": ("auditor", None),
+    "GET /agents": ("auditor", None),
+    "POST /agents": ("owner", lambda t: {"name": "new", "public_key": jwk(Ed25519PrivateKey.generate())}),
+    "GET /agents/{agent}": ("auditor", None),
+    "PATCH /agents/{agent}": ("owner", lambda t: {"observe": True}),
+    "POST /agents/{agent}/keys": ("owner", lambda t: {"public_key": jwk(Ed25519PrivateKey.generate())}),
+    "DELETE /agents/{agent}/keys/{key}": ("owner", None),
+    "GET /tenant": ("auditor", None),
+    "PATCH /tenant": ("owner", lambda t: {"name": "renamed"}),
+    "GET /tokens": ("auditor", None),
+    "POST /tokens": ("owner", lambda t: {"name": "new", "role": "auditor"}),
+    "DELETE /tokens/{token}": ("owner", None),
+    "GET /members": ("auditor", None),
+    "PATCH /members/{member}": ("owner", lambda t: {"role": "auditor"}),
+    "DELETE /members/{member}": ("owner", None),
+    "GET /ledger/entries": ("auditor", None),
+}
+
+
+def furnish(owner, agent):
+    """One of everything that a route can name."""
+    owner.policy(**{"*": {"forks": "agent"}, f"tool-{owner.tenant_id}": {}})
+    unknown = agent.do("pay", {"to": "Bob"}, then="unknown")
+    held = agent.ask("pay", {"to": "Eve"})
+    running = agent.ask("pay", {"to": "Ann"}, thread="other")
+    user = User.objects.create(username=str(owner.tenant_id))
+    return {
+        "effect": unknown["effect"],
+        "running": running["effect"],
+        "receipt": running["receipt"],
+        "review": held["review"],
+        "fingerprint": owner.get(f"/reviews/{held['review']}")["fingerprint"],
+        "agent": agent.id,
+        "key": agent.key_id,
+        "token": owner.send("POST", "/tokens", {"name": "spare", "role": "auditor"}).ok()["id"],
+        "member": str(add_member(Actor.system(owner.tenant_id, "test"), user, Role.REVIEWER).id),
+    }
+
+
+def test_the_table_and_the_openapi_document_have_every_route():
+    def shape(route):
+        return re.sub(r"[{<].*?[}>]", "_", route)
+
+    served = {
+        shape(f"{method.upper()} /{url.pattern}")
+        for url in urls.urlpatterns
+        for method in ("get", "post", "put", "patch", "delete")
+        if hasattr(getattr(url.callback, "cls", None), method)
+    }
+    paths = in_process("GET", "/api/v1/openapi.json", "", b"").ok()["paths"]
+    documented = {shape(f"{method.upper()} {path.removeprefix('/api/v1')}") for path in paths for method in paths[path]}
+
+    assert served == documented == set(map(shape, ROUTES))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_only_the_right_caller_of_the_right_tenant_gets_through(owner, agent, route):
+    things, (needed, make_body) = furnish(owner, agent), ROUTES[route]
+    method, path = route.format(**things).split()
+    stranger = Admin.of_new_tenant()
+    holders = {role: owner.with_role(role) for role in ROLES}
+    before = owner.entries()
+
+    def send(caller):
+        return caller.send(method, path, make_body and make_body(things))
+
+    assert in_process(method, f"/api/v1{path}", "", json.dumps({}).encode()).refusal[0] == 401
+    assert send(Admin(owner.tenant_id, "acrf1_guessed")).refusal[0] == 401
+    if needed == "agent":
+        assert [send(holder).refusal[0] for holder in holders.values()] == [401] * 3
+    else:
+        assert send(agent).status == (200 if route == "GET /reviews/{review}" else 401)
+        for role in ROLES[: ROLES.index(needed)]:
+            assert send(holders[role]).refusal == (403, "forbidden")
+
+    foreign = send(stranger.agent() if needed == "agent" else stranger)
+    if "{" in route:
+        assert foreign.refusal == (404, "not_found")
+    else:
+        assert not any(str(mark).encode() in foreign.body for mark in (owner.tenant_id, *things.values()))
+    assert owner.entries() == before
+
+    allowed = [agent] if needed == "agent" else [holders[role] for role in ROLES[ROLES.index(needed) :]]
+    for caller in allowed if method == "GET" else allowed[:1]:
+        assert send(caller).status in (200, 201, 204)
+
+
+def test_a_revoked_token_is_refused_and_the_last_owner_stays(owner):
+    second = owner.with_role("owner")
+    newest, oldest = (token["id"] for token in owner.get("/tokens")["results"])
+    owner.send("DELETE", f"/tokens/{newest}").ok()
+
+    assert second.send("GET", "/tenant").refusal == (401, "invalid_token")
+    assert owner.send("DELETE", f"/tokens/{oldest}").refusal == (409, "last_owner")
+
+
+def test_a_members_tokens_go_with_their_role(owner):
+    user = User.objects.create(username=str(owner.tenant_id))
+    member = add_member(Actor.system(owner.tenant_id, "test"), user, Role.OWNER)
+    strong = Admin(owner.tenant_id, create_token(Actor.of_member(member), "strong", Role.OWNER).secret)
+    weak = strong.with_role("auditor")
+
+    owner.send("PATCH", f"/members/{member.id}", {"role": "reviewer"}).ok()
+    assert [strong.send("GET", "/tenant").status, weak.send("GET", "/tenant").status] == [401, 200]
+    owner.send("DELETE", f"/members/{member.id}").ok()
+    assert weak.send("GET", "/tenant").status == 401
+
+
+def test_pages_cover_a_listing_once(owner):
+    names = [owner.agent().id for _ in range(5)]
+    seen, query = [], ""
+    for _ in range(3):
+        found = owner.get(f"/agents?limit=2{query}")
+        seen += [agent["id"] for agent in found["results"]]
+        query = f"&cursor={found['next']}"
+
+    assert (seen, found["next"]) == (names[::-1], None)

@@ -1,0 +1,111 @@
+"""The database loads only part of a history. Whatever it leaves out must never change a decision."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from fence import loading
+from fence.core.credentials import sightings
+from fence.core.history import MemoryHistory, Question
+from fence.core.policy import Policy
+from fence.core.profile import profile_call
+from fence.core.types import ReviewState, State, Step
+from tests.support.wire import Admin, said
+
+KEY = bytes(32)
+POLICIES = [
+    {},
+    {"pay": {"unique_by": ["to"]}, "mail": {"twins": "allow"}},
+    {"*": {"retry_safe": True}, "pay": {"volatile": ["amount"]}},
+    {"mail": {"intent": ["body"], "forks": "deny"}, "pay": {"reusable": ["token"]}},
+]
+
+
+class Pair:
+    """The same history, once in Postgres and once in memory."""
+
+    def __init__(self, seed):
+        self.random, self.owner, self.model = random.Random(seed), Admin.of_new_tenant(), MemoryHistory()
+        self.agent, self.answers, self.permits, self.slots = self.owner.agent(), [], [], {}
+        self.blindness, self.reasons = self.random.choice((0, 0.3, 1)), Counter()
+
+    def arguments(self):
+        pick = self.random.choice
+        tool, arguments = pick(
+            [
+                ("pay", {"to": pick("ABC"), "amount": pick((5, 7)), "nonce": str(self.random.random())}),
+                ("mail", {"to": pick("AB"), "body": pick(("Your table is booked.", "We have booked your table."))}),
+            ]
+        )
+        extras = [{}, {}, {}, {"currency": "USD"}, {"token": pick("xy") * 20}, {"approval_token": pick("stuvw") * 20}]
+        return tool, arguments | pick(extras)
+
+    def ask(self, now):
+        pick, (tool, arguments) = self.random.choice, self.arguments()
+        blind, thread = self.random.random() < self.blindness, pick(("main", "main", "main", "copy", "apart"))
+        pool = [pair for pair in self.answers if (pair[2] == "apart") == (thread == "apart")]
+        holds = pick((pool[-1:], pool[-1:], pool[-3:], self.random.sample(pool, min(1, len(pool))), []))
+        holds = holds if not blind or self.random.random() < 0.2 else []
+        path = [f"t{pick((now // 4, now // 4, 0))}/c{pick('01')}", f"s{now // 2}/c0"][: pick((0, 1, 1, 2))]
+        answer = self.agent.ask(tool, arguments, holds=[a for a, _, _ in holds], blind=blind, path=path, thread=thread)
+        question = Question(
+            thread,
+            profile_call(tool, arguments, None, KEY),
+            sightings(tool, arguments, KEY),
+            tuple(reply.receipt for _, reply, _ in holds),
+            not blind,
+            tuple(Step(*step.split("/")) for step in path),
+        )
+        reply = self.model.ask(question, now)
+        assert said(answer) == f"{reply.decision.verdict} {reply.decision.reason}", now
+        self.reasons[answer["reason"]] += 1
+        if reply.receipt:
+            assert self.slots.setdefault(answer["effect"], reply.slot) == reply.slot, now
+            self.answers.append((answer, reply, thread))
+        if answer["verdict"] == "execute":
+            self.permits.append((answer, reply))
+        if reply.review:
+            self.review(answer, reply)
+
+    def review(self, answer, reply):
+        if answer["reason"] == "outcome_unknown":
+            outcome = self.random.choice((State.COMMITTED, State.FAILED))
+            self.owner.resolve(answer, outcome).ok()
+            self.model.resolve(reply.decision.effect.slot, outcome)
+        elif self.random.random() < 0.7:
+            self.owner.decide(answer, "approve").ok()
+            self.model.decide_review(reply.review, ReviewState.APPROVED)
+
+    def run(self, steps):
+        for now in range(steps):
+            before = self.random.getstate()
+            self.ask(now)
+            if self.random.random() < 0.5:  # the same call again, as an agent does after an approval
+                after = self.random.getstate()
+                self.random.setstate(before)
+                self.ask(now)
+                self.random.setstate(after)
+            while self.permits and self.random.random() < 0.8:
+                answer, reply = self.permits.pop(self.random.randrange(len(self.permits)))
+                outcome = self.random.choices((State.COMMITTED, State.FAILED, State.UNKNOWN), (8, 1, 1))[0]
+                self.agent.report(answer, outcome).ok()
+                self.model.report(reply.receipt, outcome)
+            if self.random.random() < 0.05:
+                tools = self.random.choice(POLICIES)
+                self.owner.policy(**tools)
+                self.model.policy = Policy.parse({"tools": tools})
+            if self.random.random() < 0.05:
+                self.agent.restore()
+                self.model.restore("main")
+        return self.reasons
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_postgres_and_memory_reach_the_same_decisions(db, monkeypatch, settings, seed):
+    settings.ACRFENCE_LEASE_SECONDS = 3600
+    monkeypatch.setattr(loading, "_FEW", 0)  # always use the match index
+
+    reasons = Pair(seed).run(50)
+
+    assert len(reasons) >= 4, reasons

@@ -10,7 +10,7 @@ from fence.actors import Actor
 from fence.db.scope import transaction_for
 from fence.errors import conflict
 from fence.ledger import entries
-from fence.models import Member, Role, Token
+from fence.models import Invitation, Member, Role, Token
 
 
 def add_member(actor: Actor, user: User, role: Role) -> Member:
@@ -48,8 +48,11 @@ def _lock(actor: Actor, member_id: str | UUID) -> Member:
 
 
 def _after_change(actor: Actor, member: Member, action: str, keeps: list[str]) -> None:
-    """A person's tokens never outrank or outlast the person."""
-    held = Token.objects.of(actor.tenant_id).filter(holder=Actor.of_member(member).holder)
+    """A person's tokens and invitations never outrank or outlast the person."""
+    holder = Actor.of_member(member).holder
+    if Role.OWNER not in keeps:
+        Invitation.objects.of(actor.tenant_id).filter(holder=holder).delete()
+    held = Token.objects.of(actor.tenant_id).filter(holder=holder)
     for token in held.exclude(role__in=keeps):
         tokens.revoke(actor, token)
     tokens.check_an_owner_remains(actor.tenant_id)

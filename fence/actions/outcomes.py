@@ -6,7 +6,7 @@ from uuid import UUID
 from django.conf import settings
 from django.db.models.functions import Now
 
-from fence import loading, queries
+from fence import live, loading, queries
 from fence.actions import questions
 from fence.actions.claims import secrets_of, stage_claims
 from fence.actions.votes import agreed
@@ -113,6 +113,8 @@ def report_outcome(agent: Attested, effect_id: UUID, report: Report) -> State:
         # An effect that commits within its lease is in no review that this would answer.
         if state is not permit.state and (state is State.FAILED or permit.state is not State.RUNNING or permit.lapsed):
             questions.close_about(Effect(tenant_id=agent.tenant_id, slot=permit.slot, state=state))
+        if State.UNKNOWN in (state, permit.state):
+            _announce(agent.tenant_id)
         return state
 
 
@@ -131,8 +133,8 @@ def _lock(agent: Attested, effect_id: UUID, receipt: str, sought: list[str]) -> 
     found = sql.rows(_PERMIT, {**parameters, "digests": sql.tokens(sought)})
     if not found:
         raise not_found("effect")
-    slot, thread_id, tool, state, holder, attempts, has_result, lapsed, now, live, policy_id, known, answer = found[0]
-    if not live:
+    slot, thread_id, tool, state, holder, attempts, has_result, lapsed, now, usable, policy_id, known, answer = found[0]
+    if not usable:
         raise key_revoked()
     if answer_id is None or answer is None or answer[0] != slot or answer[1]:
         raise invalid("The receipt is not this agent's permit to run this effect.", "invalid_receipt")
@@ -180,6 +182,7 @@ def resolve(actor: Actor, effect: Effect, outcome: State, result: Json, note: st
     entries.stage(batch, actor, entries.Draft("resolution", _subject(effect), payload))
     batch.run()
     questions.close_about(effect)
+    _announce(actor.tenant_id)
 
 
 def lapse_leases() -> int:
@@ -195,8 +198,14 @@ def lapse_leases() -> int:
                 effect.state = State.UNKNOWN
                 effect.save(update_fields=["state"])
                 entries.append(Actor.system(tenant_id, "sweep"), "lapse", _subject(effect))
+                _announce(tenant_id)
                 count += 1
     return count
+
+
+def _announce(tenant_id: UUID) -> None:
+    """The inbox lists unknown outcomes."""
+    live.announce(live.tenant_group(tenant_id), "effect.changed")
 
 
 def _subject(effect: Effect) -> dict[str, object]:

@@ -1,4 +1,5 @@
 from fence.models.effects import Answer, Claim, Effect, Thread
+from fence.models.invitations import Invitation
 from fence.models.ledger import Entry, Link, Payload, Unsealed
 from fence.models.policies import PolicyVersion
 from fence.models.reviews import Review, Ruling, Vote
@@ -11,6 +12,7 @@ __all__ = [
     "Claim",
     "Effect",
     "Entry",
+    "Invitation",
     "Link",
     "Member",
     "Payload",

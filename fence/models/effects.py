@@ -59,6 +59,7 @@ class Effect(TenantRow):
             models.Index(name="effect_by_match", fields=("thread", "shape", "match")),
             models.Index(name="effect_by_tenant", fields=("tenant", "id")),
             models.Index(name="effect_running", fields=("lease_until",), condition=Q(state="running")),
+            models.Index(name="effect_unknown", fields=("tenant", "id"), condition=Q(state="unknown")),
         )
 
 

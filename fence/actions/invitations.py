@@ -1,0 +1,109 @@
+"""The two ways into a tenant: founding it, and being invited.
+
+Only the link admits anyone. An address never does, because nobody may have proved that it is theirs.
+"""
+
+import secrets
+from dataclasses import dataclass
+from datetime import timedelta
+from hashlib import sha256
+from uuid import UUID
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.utils import timezone
+
+from fence import queries
+from fence.actions import members, tenants, tokens
+from fence.actors import Actor
+from fence.db.scope import across_tenants, transaction_for
+from fence.errors import Refused, conflict, invalid
+from fence.ids import new_id
+from fence.ledger import entries
+from fence.models import Invitation, Member, Role
+
+LIFETIME = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class NewInvitation:
+    invitation: Invitation
+    url: str
+
+
+def sign_up(user: User, tenant_name: str) -> Member:
+    """A new tenant, with this person as its owner."""
+    founder = Actor.of_member(Member(tenant_id=new_id(), user=user, role=Role.OWNER))
+    with transaction_for(founder.tenant_id):
+        tenants.found_tenant(founder, tenant_name)
+        return members.add_member(founder, user, Role.OWNER)
+
+
+def invite(actor: Actor, email: str, role: Role) -> NewInvitation:
+    """Replaces any earlier link for the same address. Only the operator may leave the address empty."""
+    actor.require(Role.OWNER, "invite someone")
+    email, secret = email.strip().lower(), secrets.token_urlsafe(32)
+    if email or actor.type != "system":
+        try:
+            validate_email(email)
+        except ValidationError:
+            raise invalid(f"{email[:100]!a} is not an email address.") from None
+    with transaction_for(actor.tenant_id):
+        tokens.lock_owners(actor.tenant_id)
+        if email and Member.objects.of(actor.tenant_id).filter(user__email=email).exists():
+            raise conflict("already_member", f"{email} is already a member of this tenant.")
+        Invitation.objects.of(actor.tenant_id).filter(email=email).delete()
+        invitation = Invitation.objects.create(
+            tenant_id=actor.tenant_id, email=email, role=role, digest=_digest(secret), holder=actor.holder,
+            invited_by=actor.name, expires=timezone.now() + LIFETIME,
+        )  # fmt: skip
+        _enter(actor, invitation, "created")
+    # In the query, which is never logged.
+    return NewInvitation(invitation, f"{settings.ACRFENCE_PUBLIC_URL}/join?token={secret}")
+
+
+def withdraw(actor: Actor, invitation_id: str | UUID) -> None:
+    actor.require(Role.OWNER, "withdraw an invitation")
+    with transaction_for(actor.tenant_id):
+        tokens.lock_owners(actor.tenant_id)
+        invitation = queries.one(Invitation.objects.of(actor.tenant_id), invitation_id, "invitation")
+        _enter(actor, invitation, "withdrawn")
+        invitation.delete()
+
+
+def find(secret: str) -> Invitation | None:
+    usable = Invitation.objects.everywhere().filter(digest=_digest(secret), expires__gt=timezone.now())
+    with across_tenants():
+        return usable.select_related("tenant").first()
+
+
+def accept(user: User, secret: str) -> Member:
+    invitation = find(secret)
+    if invitation is None:
+        raise spent()
+    if invitation.email not in ("", user.email.lower()):
+        raise Refused(403, "wrong_account", f"This invitation is for {invitation.email}, not for {user.email}.")
+    tenant_id = invitation.tenant_id
+    with transaction_for(tenant_id):
+        tokens.lock_owners(tenant_id)
+        # Of two people who follow one link at once, only one deletes the row.
+        if not Invitation.objects.of(tenant_id).filter(id=invitation.id).delete()[0]:
+            raise spent()
+        member = members.add_member(Actor.system(tenant_id, "invitation"), user, Role(invitation.role))
+        _enter(Actor.of_member(member), invitation, "accepted")
+        return member
+
+
+def spent() -> Refused:
+    return Refused(404, "invitation_spent", "This link has been used, withdrawn or has expired. Ask for a new one.")
+
+
+def _digest(secret: str) -> bytes:
+    return sha256(secret.encode("utf-8", "surrogatepass")).digest()
+
+
+def _enter(actor: Actor, invitation: Invitation, action: str) -> None:
+    data = {"action": action, "invitation": invitation.id, "role": str(invitation.role)}
+    entries.append(actor, "invitation", data, {"email": invitation.email})

@@ -7,7 +7,7 @@ import hmac
 from typing import Any
 from urllib.parse import urlsplit
 
-from acrfence_site import database, logs, signin
+from acrfence_site import analyzer, database, logs, signin
 from acrfence_site import environment as env
 from acrfence_site.errors import SetupError
 from fence.api import conf as api_conf
@@ -34,6 +34,14 @@ ACRFENCE_APPROVAL_SECONDS = env.integer("ACRFENCE_APPROVAL_SECONDS", 3_600)
 ACRFENCE_DENIAL_SECONDS = env.integer("ACRFENCE_DENIAL_SECONDS", 86_400)
 ACRFENCE_RATE_PER_SECOND = env.integer("ACRFENCE_RATE_PER_SECOND", 1_000)
 ACRFENCE_RATE_BURST = env.integer("ACRFENCE_RATE_BURST", 5_000)
+
+# The analyzer, and other requests to addresses that tenants choose
+
+ACRFENCE_ANALYZER_URL, ACRFENCE_ANALYZER_MODEL, ACRFENCE_ANALYZER_KEY = analyzer.default_model()
+ACRFENCE_ANALYZER_DAILY_BUDGET = env.integer("ACRFENCE_ANALYZER_DAILY_BUDGET", 1_000, least=0)
+ACRFENCE_ANALYZER_TIMEOUT_SECONDS = env.integer("ACRFENCE_ANALYZER_TIMEOUT_SECONDS", 25, most=3_600)
+ACRFENCE_ANALYSIS_SECONDS = env.integer("ACRFENCE_ANALYSIS_SECONDS", 90, most=3_600)
+ACRFENCE_OUTBOUND_ALLOW = analyzer.outbound_allow()
 
 # Processes, database, queue and live events
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from fence import models
+from fence import findings, models
 from fence.actors import Attested
 from fence.core import matching, memory
 from fence.core.compare import Likeness
@@ -18,6 +18,7 @@ from fence.core.types import (
     UNDECIDED,
     Answer,
     Call,
+    Decision,
     Effect,
     History,
     Memory,
@@ -305,6 +306,14 @@ class HistoryReader:
             )
             for row in rows.order_by("id")
         )
+
+
+def analyzer_will_look(tenant_id: UUID, decision: Decision) -> bool:
+    """What `History.analyzer` should be. Only an unsure call depends on it, so no other pays for these queries."""
+    if decision.reason is not Reason.UNSURE or not findings.is_active(findings.settings_of(tenant_id)):
+        return False
+    joined = decision.review and models.Review.objects.of(tenant_id).get(id=decision.review.id)
+    return not (joined and joined.analysis_is_over())
 
 
 def open_profile(vault: Vault, sealed: bytes | memoryview, row: UUID) -> Profile:

@@ -1,11 +1,13 @@
 """Celery's ways in. Each is safe to run twice, or on several workers at once."""
 
+from uuid import UUID
+
 from celery import shared_task
 
-from fence.actions import outcomes, reviews
+from fence.actions import analyses, outcomes, reviews
 
 # Task name -> seconds between runs.
-SCHEDULE = {"fence.tasks.lapse_leases": 5, "fence.tasks.expire_reviews": 5}
+SCHEDULE = {"fence.tasks.lapse_leases": 5, "fence.tasks.expire_reviews": 5, "fence.tasks.sweep_analyses": 2}
 
 
 @shared_task
@@ -18,3 +20,13 @@ def lapse_leases() -> None:
 def expire_reviews() -> None:
     while reviews.expire_reviews():
         pass
+
+
+@shared_task
+def analyse(tenant_id: str, review_id: str) -> None:
+    analyses.analyse(UUID(tenant_id), UUID(review_id))
+
+
+@shared_task
+def sweep_analyses() -> None:
+    analyses.sweep()

@@ -108,6 +108,9 @@ class _Asking:
         decision = decide(call, history, policy, scene.now)
         if scene.observe and not earlier:
             decision = observe(decision)
+        if loading.analyzer_will_look(tenant_id, decision):
+            history = replace(history, analyzer=True)
+            decision = decide(call, history, policy, scene.now)
         # The body's first answer is taken, so the replay of its own effect needs another id.
         answer_id = UUID(bytes=self.vault.digest(self.answer_id.bytes)) if earlier else self.answer_id
         ruled = Ruled(self.agent, self.request, call, history, decision, policy, key, spends, scene, named, answer_id)

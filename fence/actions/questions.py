@@ -1,21 +1,27 @@
 """The life of a review apart from people's decisions: opened, joined, used, closed, expired."""
 
 import json
+import logging
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from hashlib import sha256
 from uuid import UUID
 
+from celery import current_app
 from django.conf import settings
+from django.db import transaction
 from django.utils import timezone
 
-from fence import live
+from fence import live, loading
 from fence.actors import Actor, Attested
 from fence.core.profile import Profile
-from fence.core.types import UNDECIDED, Decision, Reason, ReviewState, State
+from fence.core.types import UNDECIDED, Decision, Ground, Reason, ReviewState, State
 from fence.ids import new_id
 from fence.ledger import entries
 from fence.models import Effect, Review, Thread
 from fence.vault import vault_of
+
+log = logging.getLogger(__name__)
 
 
 class Overtaken(Exception):
@@ -59,12 +65,35 @@ def _show(review: Review, decision: Decision, profile: Profile, entry_id: UUID) 
         return
     review.state = state
     if not same_grounds:
-        review.entry_id, review.tool, review.reason = entry_id, profile.tool, decision.grounds[0].reason
+        review.entry_id, review.tool = entry_id, profile.tool
         review.profile = vault_of(review.tenant_id).encrypt(profile.dumps(), "profile", review.id)
-        review.grounds = [list(ground) for ground in decision.grounds]
-        review.slots = list(dict.fromkeys(ground.slot for ground in decision.grounds if ground.slot is not None))
-        review.fingerprint = sha256(json.dumps([str(review.id), profile.digest, review.grounds]).encode()).hexdigest()
+        _set_grounds(review, decision.grounds, profile)
+    if state is ReviewState.ANALYSING and review.analysis_until is None:
+        review.analysis_until = timezone.now() + timedelta(seconds=settings.ACRFENCE_ANALYSIS_SECONDS)
+        transaction.on_commit(partial(send_for_analysis, review.tenant_id, review.id))
     review.save(force_insert=review._state.adding)
+    changed(review)
+
+
+def _set_grounds(review: Review, grounds: tuple[Ground, ...], profile: Profile) -> None:
+    review.reason, review.grounds = grounds[0].reason, [list(ground) for ground in grounds]
+    review.slots = list(dict.fromkeys(ground.slot for ground in grounds if ground.slot is not None))
+    review.fingerprint = sha256(json.dumps([str(review.id), profile.digest, review.grounds]).encode()).hexdigest()
+
+
+def send_for_analysis(tenant_id: UUID, review_id: UUID) -> None:
+    try:
+        arguments, seconds = (str(tenant_id), str(review_id)), settings.ACRFENCE_ANALYSIS_SECONDS
+        current_app.send_task("fence.tasks.analyse", arguments, expires=seconds, ignore_result=True)
+    except Exception as error:
+        log.warning("Review %s could not be queued for analysis, and waits for the sweep: %s", review_id, error)
+
+
+def leave_to_person(review: Review, grounds: tuple[Ground, ...]) -> None:
+    """Open a locked review that the analyzer has done with, on the grounds that are left."""
+    review.state = ReviewState.OPEN
+    _set_grounds(review, grounds, loading.open_profile(vault_of(review.tenant_id), review.profile, review.id))
+    review.save()
     changed(review)
 
 

@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from fence import loading, queries
-from fence.actions import outcomes, questions
+from fence.actions import outcomes, proposals, questions
 from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
 from fence.core.compare import Likeness
@@ -58,6 +58,7 @@ def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review
             )  # fmt: skip
         elif review.reason == Reason.LEDGER_ROLLBACK and choice.decision == "approve":
             _clear_lost_receipts(review)
+        proposals.learn_from_answer(actor, review)
         return review
 
 

@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from fence.api.views import access, agents, calls, effects, entries, meta, policies, reviews
+from fence.api.views import access, agents, analyzer, calls, effects, entries, meta, policies, reviews
 
 urlpatterns = [
     path("calls", calls.CallsView.as_view()),
@@ -17,6 +17,13 @@ urlpatterns = [
     path("reviews/<str:id>/fork", reviews.ForkView.as_view()),
     path("policy", policies.PolicyView.as_view()),
     path("policy/versions", policies.PolicyVersionsView.as_view()),
+    path("analyzer", analyzer.AnalyzerView.as_view()),
+    path("analyzer/test", analyzer.AnalyzerTrialView.as_view()),
+    path("findings", analyzer.FindingsView.as_view()),
+    path("reviews/<str:id>/proposals", analyzer.ReviewProposalsView.as_view()),
+    path("proposals", analyzer.ProposalsView.as_view()),
+    path("proposals/<str:id>/accept", analyzer.AcceptView.as_view()),
+    path("proposals/<str:id>/dismiss", analyzer.DismissView.as_view()),
     path("agents", agents.AgentsView.as_view()),
     path("agents/<str:id>", agents.AgentView.as_view()),
     path("agents/<str:id>/keys", agents.KeysView.as_view()),

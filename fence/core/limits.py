@@ -54,3 +54,22 @@ GLUED_PIECES = 2_000
 
 # Words in the sketch of one text. The opening of a text shows what it is about.
 SKETCH_WORDS = 64
+
+# Earlier effects that the analyzer compares with one held call. Each costs a model's time; a person sees the rest.
+ANALYSED_EFFECTS = 5
+
+# Fields in doubt, and bytes of both calls' arguments, in one prompt. A model attends to more only unreliably.
+ANALYSED_FIELDS = 16
+ANALYSED_BYTES = 24_000
+
+# Tries for one comparison. An agent is waiting, and a person can always answer instead.
+ANALYSIS_ATTEMPTS = 3
+
+# Characters in a model's reason for one field: a sentence, for a person to read.
+FINDING_REASON_CHARACTERS = 240
+
+# Open proposals in one tenant. An agent chooses its tool and field names, so it could otherwise flood the list.
+OPEN_PROPOSALS = 500
+
+# Reviews kept as the evidence for one proposal. Older ones are only counted.
+PROPOSAL_EVIDENCE = 20

@@ -1,3 +1,4 @@
+from fence.models.analyzer import AnalyzerSettings, AnalyzerUsage, Finding, Proposal
 from fence.models.effects import Answer, Claim, Effect, Thread
 from fence.models.invitations import Invitation
 from fence.models.ledger import Entry, Link, Payload, Unsealed
@@ -8,15 +9,19 @@ from fence.models.tenants import Agent, AgentKey, Member, Role, Tenant, Token
 __all__ = [
     "Agent",
     "AgentKey",
+    "AnalyzerSettings",
+    "AnalyzerUsage",
     "Answer",
     "Claim",
     "Effect",
     "Entry",
+    "Finding",
     "Invitation",
     "Link",
     "Member",
     "Payload",
     "PolicyVersion",
+    "Proposal",
     "Review",
     "Role",
     "Ruling",

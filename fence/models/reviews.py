@@ -33,6 +33,8 @@ class Review(TenantRow):
     decided = models.DateTimeField(null=True)
     decided_by = models.TextField(default="")
     note = models.TextField(default="")
+    analysis_until = models.DateTimeField(null=True, help_text="When the analyzer's one turn ends. Null before it.")
+    analysis_lease = models.DateTimeField(null=True, help_text="Until when a worker has it in hand.")
 
     class Meta:
         constraints = (models.CheckConstraint(name="review_state", condition=Q(state__in=_STATES)),)
@@ -40,6 +42,7 @@ class Review(TenantRow):
             models.Index(name="review_by_thread", fields=("thread", "expires")),
             models.Index(name="review_by_tenant", fields=("tenant", "id")),
             models.Index(name="review_undecided", fields=("tenant", "id"), condition=Q(state__in=_UNDECIDED)),
+            models.Index(name="review_analysing", fields=("tenant", "id"), condition=Q(state="analysing")),
             models.Index(name="review_expiring", fields=("expires",), condition=Q(state__in=[*_UNDECIDED, "approved"])),
         )
 
@@ -49,7 +52,15 @@ class Review(TenantRow):
     def state_now(self) -> ReviewState:
         """Past its time a question or an approval has expired, whether or not the sweep has noticed yet."""
         lapsed = self.state in (*UNDECIDED, ReviewState.APPROVED) and self.expires <= timezone.now()
+        if not lapsed and self.state == ReviewState.ANALYSING and self.analysis_is_over():
+            return ReviewState.OPEN
         return ReviewState.EXPIRED if lapsed else ReviewState(self.state)
+
+    def analysis_is_over(self) -> bool:
+        """So it is past its time, even with every worker down."""
+        if self.analysis_until is None:
+            return False
+        return self.state != ReviewState.ANALYSING or self.analysis_until <= timezone.now()
 
 
 class Vote(TenantRow):

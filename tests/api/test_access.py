@@ -11,7 +11,8 @@ from fence.actions.members import add_member
 from fence.actions.tokens import create_token
 from fence.actors import Actor
 from fence.api import urls
-from fence.models import Role
+from fence.db.scope import acting_for
+from fence.models import Proposal, Role
 from tests.support.wire import Admin, Agent, in_process, jwk
 
 ROLES = ["auditor", "reviewer", "owner"]
@@ -33,6 +34,14 @@ ROUTES = {
     "GET /policy": ("auditor", None),
     "PUT /policy": ("owner", lambda t: {"tools": {}}),
     "GET /policy/versions": ("auditor", None),
+    "GET /analyzer": ("auditor", None),
+    "PUT /analyzer": ("owner", lambda t: {"mode": "off"}),
+    "POST /analyzer/test": ("owner", None),
+    "GET /findings": ("auditor", None),
+    "POST /reviews/{review}/proposals": ("reviewer", None),
+    "GET /proposals": ("auditor", None),
+    "POST /proposals/{proposal}/accept": ("owner", None),
+    "POST /proposals/{proposal}/dismiss": ("owner", None),
     "GET /agents": ("auditor", None),
     "POST /agents": ("owner", lambda t: {"name": "new", "public_key": jwk(Ed25519PrivateKey.generate())}),
     "GET /agents/{agent}": ("auditor", None),
@@ -58,7 +67,10 @@ def furnish(owner, agent):
     held = agent.ask("pay", {"to": "Eve"})
     running = agent.ask("pay", {"to": "Ann"}, thread="other")
     user = User.objects.create(username=str(owner.tenant_id))
+    with acting_for(owner.tenant_id):
+        proposal = Proposal.objects.create(tenant_id=owner.tenant_id, tool="ship", path="batch", role="volatile")
     return {
+        "proposal": str(proposal.id),
         "effect": unknown["effect"],
         "running": running["effect"],
         "receipt": running["receipt"],

@@ -1,0 +1,111 @@
+"""One comparison by the analyzer: gathering the two calls, using the cache, and entering the finding."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+from uuid import UUID
+
+from fence import loading, models, queries
+from fence.actions import questions
+from fence.actors import Actor
+from fence.analyzer import prompt
+from fence.analyzer.asking import Asking
+from fence.analyzer.lessons import Pair
+from fence.analyzer.types import Conclusion, Endpoint, FieldFinding, Finding, Judgement, Question
+from fence.core import jsontext
+from fence.core.compare import compare
+from fence.core.jsontext import Json
+from fence.core.masking import mask_arguments, mask_value
+from fence.ledger import entries
+from fence.vault import vault_of
+
+
+class Examined(NamedTuple):
+    finding: Finding
+    requests: int = 0
+    model_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    effect_id: UUID
+    slot: int
+    model: str
+    pair: Pair
+    question: Question | None  # None if either call has been erased
+    key: UUID | None = None
+    cached: Finding | None = None
+
+    def examine(self, asking: Asking) -> Examined:
+        if self.question is None:
+            return Examined(Finding(None, problem="erased"))
+        finding = self.cached or asking.examine(self.question)
+        return Examined(finding, asking.requests, asking.model_seconds)
+
+
+def prepare(review: models.Review, slot: int, endpoint: Endpoint) -> Comparison:
+    tenant_id, tool, vault = review.tenant_id, review.tool, vault_of(review.tenant_id)
+    effect = models.Effect.objects.of(tenant_id).only("entry", "profile").get(slot=slot)
+    profiles = [loading.open_profile(vault, row.profile, row.id) for row in (effect, review)]
+    rules, key = queries.current_policy(tenant_id).for_tool(tool), vault.fingerprint_key
+    about = effect.id, slot, endpoint.model, Pair(profiles[0], profiles[1], rules)
+    payloads = entries.payloads(tenant_id, [effect.entry_id, review.entry_id])
+    if not payloads.keys() >= {effect.entry_id, review.entry_id}:
+        return Comparison(*about, None)
+    calls = [payloads[row.entry_id] for row in (effect, review)]
+    # Masked again, since policy may have named a credential after the earlier call was recorded.
+    earlier, proposed = (
+        mask_arguments(tool, call["arguments"], profile, rules, key, ())
+        for call, profile in zip(calls, profiles, strict=True)
+    )
+    schema, compared = mask_value(_schema(review), key, ()), compare(profiles[0], profiles[1], rules)
+    question = Question(tool, schema, earlier, proposed, compared, *(call.get("context") for call in calls))
+    doubts = [[difference.path, difference.role] for difference in question.in_doubt.values()]
+    asked = [prompt.VERSION, endpoint.base_url, endpoint.model, [p.digest for p in profiles], schema, doubts]
+    digest = UUID(bytes=vault.digest(jsontext.dumps(asked)))
+    return Comparison(*about, question, digest, _cached(tenant_id, digest))
+
+
+def record(review: models.Review, comparison: Comparison, examined: Examined) -> bool:
+    """Under the review's lock. False if another worker has recorded this comparison already."""
+    tenant_id, finding = review.tenant_id, examined.finding
+    rows = models.Finding.objects.of(tenant_id)
+    if rows.filter(review=review, slot=comparison.slot).exists():
+        return False
+    said = {
+        "conclusion": str(finding.conclusion or ""),
+        "likeness": str(finding.likeness),
+        "problem": finding.problem,
+        "model": comparison.model,
+        "prompt_version": prompt.VERSION,
+        "cached": comparison.cached is not None,
+    }
+    cost = {"requests": examined.requests, "model_milliseconds": round(examined.model_seconds * 1000)}
+    key = vault_of(tenant_id).fingerprint_key
+    fields = [field._replace(reason=mask_value(field.reason, key, ()))._asdict() for field in finding.fields]
+    data = questions.subject(review) | {"effect": comparison.effect_id} | said | cost
+    words = {"fields": fields, "credential": finding.credential}
+    entry_id = entries.append(Actor.system(tenant_id, "analyzer"), "finding", data, words)
+    rows.create(
+        tenant_id=tenant_id, review=review, effect_id=comparison.effect_id, slot=comparison.slot, entry_id=entry_id,
+        question=comparison.key if finding.conclusion else None, **said,
+    )  # fmt: skip
+    return True
+
+
+def _schema(review: models.Review) -> Json:
+    rows = models.Payload.objects.of(review.tenant_id).filter(id=review.entry_id)
+    sealed = rows.values_list("private", flat=True).first()
+    if sealed is None:
+        return None
+    asked = vault_of(review.tenant_id).decrypt(sealed, "private", review.entry_id).partition(b"\n")[0]
+    return jsontext.loads_stored(asked).get("schema")
+
+
+def _cached(tenant_id: UUID, key: UUID) -> Finding | None:
+    """Erasing a finding's words takes it out of the cache too."""
+    row = models.Finding.objects.of(tenant_id).filter(question=key).order_by("-id").first()
+    words = row and entries.payloads(tenant_id, [row.entry_id]).get(row.entry_id)
+    if not (row and words):
+        return None
+    fields = tuple(FieldFinding(f["path"], Judgement(f["judgement"]), f["reason"]) for f in words["fields"])
+    return Finding(Conclusion(row.conclusion), fields, words["credential"], row.problem)

@@ -1,0 +1,126 @@
+"""Proposing policy from findings and answers, and accepting or dismissing what was proposed."""
+
+import json
+import re
+from uuid import UUID
+
+from django.utils import timezone
+
+from fence import loading, queries
+from fence.actions.policies import set_policy
+from fence.actors import Actor
+from fence.analyzer.lessons import Lesson, Pair
+from fence.core import limits
+from fence.core.policy import ROLE_LISTS
+from fence.core.types import Reason, ReviewState
+from fence.db.scope import acting_for, transaction_for
+from fence.errors import conflict
+from fence.ledger import entries
+from fence.models import Effect, PolicyVersion, Proposal, Review, Role, Ruling
+from fence.vault import vault_of
+
+_State = Proposal.State
+_GLOB = re.compile(r"[*?\[]")
+
+
+def propose_from_review(actor: Actor, review_id: str | UUID) -> list[Proposal]:
+    """The proposals that rest on this review, with any more that its answer supports. There may be none."""
+    actor.require(Role.REVIEWER, "propose policy")
+    with transaction_for(actor.tenant_id):
+        review = queries.one(Review.objects.of(actor.tenant_id), review_id, "review")
+        learn_from_answer(actor, review, with_text=True)
+        resting = Proposal.objects.of(actor.tenant_id).filter(evidence__contains=[{"review": str(review.id)}])
+        return list(resting.order_by("id"))
+
+
+def learn_from_answer(actor: Actor, review: Review, *, with_text: bool = False) -> None:
+    """Inside a transaction. `replay` says that the calls are the same; approving an unsure call, that they are not."""
+    same = review.state == ReviewState.REPLAYED
+    if same:
+        said = Ruling.objects.of(review.tenant_id).filter(review=review, by_person=True)
+        slots = list(said.values_list("slot", flat=True))
+    elif review.decided and review.state != ReviewState.DENIED:
+        slots = [g.slot for g in review.shown() if g.reason is Reason.UNSURE and g.slot][: limits.ANALYSED_EFFECTS]
+    else:
+        return
+    vault, rules = vault_of(review.tenant_id), queries.current_policy(review.tenant_id).for_tool(review.tool)
+    proposed = loading.open_profile(vault, review.profile, review.id)
+    earlier = Effect.objects.of(review.tenant_id).filter(slot__in=slots, tool=review.tool)
+    lessons: set[Lesson] = set()
+    for effect_id, sealed in earlier.values_list("id", "profile"):
+        pair = Pair(loading.open_profile(vault, sealed, effect_id), proposed, rules)
+        lessons |= pair.from_answer(same=same, with_text=with_text)
+    propose(actor, review, lessons, "person")
+
+
+def propose(actor: Actor, review: Review, lessons: set[Lesson], source: str) -> None:
+    """Inside a transaction. A repeat adds to the evidence, and does not bring back what an owner dismissed."""
+    if _GLOB.search(review.tool) or not review.tool.isprintable():  # policy would read the name as other tools' too
+        return
+    rows, evidence = Proposal.objects.of(review.tenant_id), {"review": str(review.id), "source": source}
+    for path, role in sorted(lessons):  # one order of locks
+        named = {"tenant_id": review.tenant_id, "tool": review.tool, "path": path, "role": role}
+        if not rows.filter(**named).exists() and rows.filter(state=_State.OPEN).count() >= limits.OPEN_PROPOSALS:
+            continue
+        proposal, created = rows.select_for_update().get_or_create(**named)
+        if evidence in proposal.evidence:
+            continue
+        proposal.evidence = [*proposal.evidence, evidence][-limits.PROPOSAL_EVIDENCE :]
+        proposal.seen += 1
+        # No lesson is drawn where policy has spoken, so an accepted one has since been taken out again.
+        reopened = proposal.state == _State.ACCEPTED
+        if reopened:
+            proposal.state, proposal.policy_version = _State.OPEN, None
+            proposal.decided, proposal.decided_by = None, ""
+        proposal.save()
+        if created or reopened:
+            _enter(actor, proposal)
+
+
+def accept_proposal(actor: Actor, proposal_id: str | UUID) -> Proposal:
+    """Puts a new policy version in force. A dismissed proposal may still be accepted. Call it outside a transaction."""
+    actor.require(Role.OWNER, "accept a proposal")
+    with acting_for(actor.tenant_id):
+        proposal = queries.one(Proposal.objects.of(actor.tenant_id), proposal_id, "proposal")
+        current = PolicyVersion.objects.of(actor.tenant_id).order_by("-version").first()
+    if proposal.state == _State.ACCEPTED:
+        raise _already_decided(proposal)
+    document, version = (json.loads(current.document), current.version) if current else ({"tools": {}}, 0)
+    rules = document["tools"].setdefault(proposal.tool, {})
+    # The policy changes in a transaction of its own. After a crash between the two, accepting again finds it done.
+    if proposal.path not in rules.get(proposal.role, ()):
+        for role in rules.keys() & ROLE_LISTS:
+            rules[role] = [path for path in rules[role] if path != proposal.path]
+        rules.setdefault(proposal.role, []).append(proposal.path)
+        version = set_policy(actor, document, replaces=version).version
+    with transaction_for(actor.tenant_id):
+        proposal = Proposal.objects.of(actor.tenant_id).select_for_update().get(id=proposal.id)
+        if proposal.state != _State.ACCEPTED:
+            proposal.policy_version = version
+            _decide(actor, proposal, _State.ACCEPTED)
+        return proposal
+
+
+def dismiss_proposal(actor: Actor, proposal_id: str | UUID) -> Proposal:
+    actor.require(Role.OWNER, "dismiss a proposal")
+    with transaction_for(actor.tenant_id):
+        proposal = queries.one(Proposal.objects.of(actor.tenant_id).select_for_update(), proposal_id, "proposal")
+        if proposal.state != _State.OPEN:
+            raise _already_decided(proposal)
+        _decide(actor, proposal, _State.DISMISSED)
+        return proposal
+
+
+def _already_decided(proposal: Proposal) -> Exception:
+    return conflict("already_decided", f"{proposal.decided_by} has already {proposal.state} this proposal.")
+
+
+def _decide(actor: Actor, proposal: Proposal, state: str) -> None:
+    proposal.state, proposal.decided, proposal.decided_by = state, timezone.now(), actor.name
+    proposal.save()
+    _enter(actor, proposal)
+
+
+def _enter(actor: Actor, proposal: Proposal) -> None:
+    data = {"proposal": proposal.id, "tool": proposal.tool, "role": proposal.role, "state": str(proposal.state)}
+    entries.append(actor, "proposal", data | {"version": proposal.policy_version}, {"path": proposal.path})

@@ -1,0 +1,100 @@
+"""Asking until there is a finding, or the attempts or the time are used up."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fence.analyzer import prompt, replies
+from fence.analyzer.types import Endpoint, Failed, Finding, Question
+from fence.core import limits
+from fence.core.jsontext import Json
+
+_PASSING = {"cut_off", "malformed", "rate_limited", "refusal", "server_error", "timeout", "too_large", "unreachable"}
+_FIRST_PAUSE_SECONDS = 0.25
+_REPLY_TOKENS = 2_000
+_REASONING_TOKENS = 8_000
+_REMEMBERED_ENDPOINTS = 4_096
+
+# The form of request that each server last accepted.
+_accepted: dict[tuple[str, str], int] = {}
+
+
+@dataclass
+class Asking:
+    endpoint: Endpoint
+    request_seconds: float
+    total_seconds: float
+    attempts: int = limits.ANALYSIS_ATTEMPTS
+    # Called before each request with the seconds that it may take, its pause included. It may raise Failed.
+    before_request: Callable[[float], None] = lambda seconds: None
+    requests: int = field(default=0, init=False)
+    model_seconds: float = field(default=0.0, init=False)
+
+    def examine(self, question: Question) -> Finding:
+        """A failure is a finding too, one that leaves the call to a person."""
+        deadline, pause = time.monotonic() + self.total_seconds, 0.0
+        failure = Failed("timeout")
+        for attempt in range(self.attempts):
+            if time.monotonic() + pause >= deadline:
+                break
+            try:
+                return self._without_key(replies.parse(self._ask(question, pause, deadline), question))
+            except Failed as error:
+                failure = error
+            if failure.problem not in _PASSING:
+                break
+            pause = max(failure.pause, _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1.5))
+        return Finding(None, problem=failure.problem)
+
+    def _ask(self, question: Question, pause: float, deadline: float) -> str:
+        """A server that rejects a form of request is offered the others."""
+        messages, forms = prompt.messages(question), _forms(prompt.reply_schema(question))
+        server = (self.endpoint.base_url, self.endpoint.model)
+        order = sorted(range(len(forms)), key=lambda number: number != _accepted.get(server, 0))
+        for number in order:
+            try:
+                body = self._request({"messages": messages, **forms[number]}, pause, deadline)
+                break
+            except Failed as failure:
+                if failure.problem != "rejected" or number == order[-1]:
+                    raise
+                pause = 0.0
+        if len(_accepted) >= _REMEMBERED_ENDPOINTS:
+            _accepted.clear()
+        _accepted[server] = number
+        return replies.content_of(body)
+
+    def _request(self, request: dict[str, Any], pause: float, deadline: float) -> bytes:
+        from fence.analyzer.chat import complete  # so that only a process that asks a model loads the package
+
+        seconds = min(self.request_seconds, deadline - time.monotonic() - pause)
+        if seconds <= 0:
+            raise Failed("timeout")
+        self.before_request(pause + seconds)
+        time.sleep(pause)
+        self.requests, began = self.requests + 1, time.monotonic()
+        try:
+            return complete(self.endpoint, request, seconds)
+        finally:
+            self.model_seconds += time.monotonic() - began
+
+    def _without_key(self, finding: Finding) -> Finding:
+        """Tenants read the reasons, and a server may echo the operator's key."""
+        key = self.endpoint.api_key
+        if len(key) < 8:  # a placeholder, such as "none"
+            return finding
+        fields = tuple(said._replace(reason=said.reason.replace(key, "[secret]")) for said in finding.fields)
+        return replace(finding, fields=fields)
+
+
+def _forms(schema: Json) -> list[dict[str, Any]]:
+    structured = {"type": "json_schema", "json_schema": {"name": "finding", "strict": True, "schema": schema}}
+    plain = {"temperature": 0, "max_tokens": _REPLY_TOKENS}
+    return [
+        {"response_format": structured, **plain},
+        {"response_format": structured, "max_completion_tokens": _REASONING_TOKENS},  # reasoning models take no other
+        {"response_format": {"type": "json_object"}, **plain},
+        plain,
+    ]

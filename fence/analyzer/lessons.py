@@ -1,0 +1,74 @@
+"""What a finding or a reviewer's answer suggests about a tool's policy."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from fence.analyzer.types import Conclusion, Finding, Judgement
+from fence.core import limits, paths, roles
+from fence.core.compare import Difference, Role, compare
+from fence.core.policy import ToolPolicy
+from fence.core.profile import AMOUNT, FOLDED, Profile, anchors
+
+# When more fields than this differ, an answer does not tell which of them it was about.
+_MOST_FIELDS = 3
+
+
+class Lesson(NamedTuple):
+    path: str
+    role: str  # one of a policy's lists of fields
+
+
+class Pair:
+    """Two calls of one tool, under the policy in force."""
+
+    def __init__(self, earlier: Profile, proposed: Profile, rules: ToolPolicy) -> None:
+        self._profiles, self._rules = (earlier, proposed), rules
+        comparison = compare(earlier, proposed, rules)
+        self._differences = [d for d in comparison.differences if d.path not in comparison.ignored]
+
+    def from_finding(self, finding: Finding) -> set[Lesson]:
+        said = {field.path: field.judgement for field in finding.fields}
+        if finding.conclusion is Conclusion.CREDENTIAL_REUSE:
+            return self._fit([Lesson(finding.credential, "single_use")])
+        if finding.conclusion is Conclusion.REPLAY and finding.problem != "inconsistent":
+            return self._fit(Lesson(path, "volatile") for path in said if said[path] is Judgement.VOLATILE)
+        if finding.conclusion is Conclusion.FORK:
+            guessed = (d.path for d in self._differences if d.role is Role.VOLATILE)
+            return self._fit(Lesson(path, "intent") for path in guessed if said.get(path) is Judgement.DIFFERENT)
+        return set()
+
+    def from_answer(self, *, same: bool, with_text: bool) -> set[Lesson]:
+        """One answer says little about a text field in general, so those come only when a person asks for them."""
+        if len({paths.without_indexes(d.path) for d in self._differences}) > _MOST_FIELDS:
+            return set()
+        if same:
+            return self._fit(self._loosening(d) for d in self._differences if with_text or d.role is not Role.TEXT)
+        wanted = (Role.VOLATILE, Role.TEXT) if with_text else (Role.VOLATILE,)
+        return self._fit(Lesson(d.path, "intent") for d in self._differences if d.role in wanted)
+
+    def _loosening(self, difference: Difference) -> Lesson:
+        fields = [profile.fields.get(difference.path) for profile in self._profiles]
+        prose = difference.role is Role.INTENT and all(field and field.sketch for field in fields)
+        return Lesson(difference.path, "text" if prose else "volatile")
+
+    def _fit(self, lessons: Iterable[Lesson]) -> set[Lesson]:
+        found = set(self._new(lessons))
+        ignored = tuple(lesson.path for lesson in found if lesson.role == "volatile")
+        # With nothing firm left to compare, every call of the tool would be a replay of the first.
+        loosened = replace(self._rules, volatile=self._rules.volatile + ignored)
+        if not anchors(self._profiles[0], loosened).items() & anchors(self._profiles[1], loosened).items():
+            return {lesson for lesson in found if lesson.role != "volatile"}
+        return found
+
+    def _new(self, lessons: Iterable[Lesson]) -> Iterator[Lesson]:
+        """Those that policy can say and has not spoken on. An amount or a secret is never proposed for less care."""
+        for path, role in lessons:
+            fields = [field for profile in self._profiles if (field := profile.fields.get(path))]
+            pattern = paths.without_indexes(path)
+            sayable = 0 < len(pattern) <= limits.NAME_CHARACTERS and paths.covers(pattern, path)
+            if not fields or not sayable or any(field.flags & FOLDED for field in fields):
+                continue
+            guarded = any(field.flags & AMOUNT or field.kind in roles.SECRET_KINDS for field in fields)
+            if roles.ruling(self._rules, path).compared_as is None and not (guarded and role in ("volatile", "text")):
+                yield Lesson(pattern, role)

@@ -1,0 +1,81 @@
+"""Reading a model's reply, which is as untrusted as the arguments that it has read."""
+
+import re
+from dataclasses import replace
+
+from fence.analyzer.types import Conclusion, Failed, FieldFinding, Finding, Judgement, Question
+from fence.core import jsontext, limits
+from fence.core.compare import Role, leaves
+from fence.core.jsontext import Json
+
+# Without structured output, models put their thinking first, and a code fence around the answer.
+_THINKING = re.compile(r"\A<think>.*?</think>\s*", re.DOTALL)
+_FENCED = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
+
+
+def content_of(body: bytes) -> str:
+    """The text of a chat completion that ended by itself."""
+    try:
+        [choice] = jsontext.loads(body)["choices"]
+        message, ending = choice["message"], choice["finish_reason"]
+        refusal, content = message.get("refusal"), message.get("content")
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise Failed("malformed") from None
+    if refusal or ending == "content_filter":
+        raise Failed("refusal")
+    if ending == "length":
+        raise Failed("cut_off")
+    if ending != "stop" or not isinstance(content, str):
+        raise Failed("malformed")
+    return content
+
+
+def parse(content: str, question: Question) -> Finding:
+    """The whole reply must be the finding. One found inside prose could be a quotation of the arguments."""
+    text = _THINKING.sub("", content.strip())
+    fenced = _FENCED.fullmatch(text)
+    try:
+        reply = _members(jsontext.loads((fenced[1] if fenced else text).encode()), "fields", "conclusion", "credential")
+        said = _members(reply["fields"], *question.in_doubt)
+        fields = tuple(_field(difference.path, said[name]) for name, difference in question.in_doubt.items())
+        finding = Finding(Conclusion(reply["conclusion"]), fields, _shared_field(reply["credential"], question))
+    except ValueError:
+        raise Failed("malformed") from None
+    if finding.conclusion is not Conclusion.CREDENTIAL_REUSE:
+        finding = replace(finding, credential="")
+    return replace(finding, problem=_objection(finding, question))
+
+
+def _members(value: Json, *names: str) -> dict[str, Json]:
+    if not isinstance(value, dict) or value.keys() != set(names):
+        raise ValueError("not the members that were asked for")
+    return value
+
+
+def _field(path: str, said: Json) -> FieldFinding:
+    reason = _members(said, "reason", "judgement")["reason"]
+    if not isinstance(reason, str) or not reason.strip():
+        raise ValueError("no reason")
+    line = "".join(c if c.isprintable() else " " for c in reason[: 4 * limits.FINDING_REASON_CHARACTERS])
+    return FieldFinding(path, Judgement(said["judgement"]), line.strip())
+
+
+def _shared_field(path: Json, question: Question) -> str:
+    if not isinstance(path, str):
+        raise ValueError("not a path")
+    value = dict(leaves(question.earlier)).get(path)
+    return path if value and value == dict(leaves(question.proposed)).get(path) else ""
+
+
+def _objection(finding: Finding, question: Question) -> str:
+    """Why the conclusion may not stand. The decision bounds what is left: see `core.decide`."""
+    differs = any(field.judgement is Judgement.DIFFERENT for field in finding.fields)
+    roles = {difference.role for difference in question.in_doubt.values()}
+    if finding.conclusion is Conclusion.REPLAY:
+        if differs:
+            return "inconsistent"
+        if Role.INTENT in roles:
+            return "intent_field"
+        if Role.CREDENTIAL in roles:
+            return "hidden_field"
+    return "inconsistent" if finding.conclusion is Conclusion.FORK and not differs else ""

@@ -1,4 +1,5 @@
 from fence.models.analyzer import AnalyzerSettings, AnalyzerUsage, Finding, Proposal
+from fence.models.audit import Checkpoint, CheckpointKey, Node, Tally
 from fence.models.effects import Answer, Claim, Effect, Thread
 from fence.models.invitations import Invitation
 from fence.models.ledger import Entry, Link, Payload, Unsealed
@@ -12,6 +13,8 @@ __all__ = [
     "AnalyzerSettings",
     "AnalyzerUsage",
     "Answer",
+    "Checkpoint",
+    "CheckpointKey",
     "Claim",
     "Effect",
     "Entry",
@@ -19,12 +22,14 @@ __all__ = [
     "Invitation",
     "Link",
     "Member",
+    "Node",
     "Payload",
     "PolicyVersion",
     "Proposal",
     "Review",
     "Role",
     "Ruling",
+    "Tally",
     "Tenant",
     "Thread",
     "Token",

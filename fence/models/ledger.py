@@ -31,6 +31,7 @@ class Entry(TenantRow):
         indexes = (
             models.Index(name="entry_by_tenant", fields=("tenant", "id")),
             models.Index(name="entry_by_thread", fields=("thread", "id")),
+            models.Index(name="entry_keys", fields=("tenant", "id"), condition=Q(kind="key")),
             models.Index(
                 name="entry_stopped",
                 fields=("tenant", "verdict", "id"),

@@ -23,6 +23,8 @@ class Tenant(models.Model):
     wrapped_secret = models.BinaryField(help_text="The root of the tenant's keys, encrypted with the master key.")
     policy_id = models.UUIDField(null=True, help_text="The policy version in force.")
     approvers = models.PositiveSmallIntegerField(default=1, help_text="People who must agree before a held call runs.")
+    retention_days = models.PositiveIntegerField(null=True, help_text="The age at which payloads are erased.")
+    erased_before = models.DateTimeField(null=True, help_text="No payload is older, so a sweep need not look there.")
 
     class Meta:
         constraints = (models.CheckConstraint(name="tenant_approvers", condition=models.Q(approvers__in=(1, 2))),)

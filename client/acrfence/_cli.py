@@ -11,6 +11,8 @@ from acrfence._errors import FenceError
 # its command is chosen, so one command's extras are no burden on the others.
 COMMANDS = {
     "enroll": ("acrfence._enroll", "make an agent's key, enrol it, and print ACRFENCE_KEY"),
+    "policy": ("acrfence._policy", "show the policy, or check, try and apply a policy file"),
+    "observe": ("acrfence._observe", "switch an agent's observe mode on or off"),
 }
 
 

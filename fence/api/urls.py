@@ -16,6 +16,8 @@ urlpatterns = [
     path("reviews/<str:id>/decision", reviews.DecisionView.as_view()),
     path("reviews/<str:id>/fork", reviews.ForkView.as_view()),
     path("policy", policies.PolicyView.as_view()),
+    path("policy/parse", policies.PolicyParseView.as_view()),
+    path("policy/dry-run", policies.DryRunView.as_view()),
     path("policy/versions", policies.PolicyVersionsView.as_view()),
     path("analyzer", analyzer.AnalyzerView.as_view()),
     path("analyzer/test", analyzer.AnalyzerTrialView.as_view()),

@@ -1,7 +1,7 @@
 """One tenant's history held in memory, for simulations, benchmarks and dry runs.
 
-It hands `decide` everything that it has. The database hands it only what can matter, and must
-reach the same decisions.
+It hands `decide` the whole thread. The database hands it only what can matter, and must reach the
+same decisions.
 """
 
 from collections.abc import Iterable
@@ -57,20 +57,29 @@ class Reply:
 
 
 class MemoryHistory:
-    def __init__(self, policy: Policy | None = None, *, lease: float = FOREVER) -> None:
-        self.policy, self.lease = policy or Policy(), lease
+    def __init__(self, policy: Policy | None = None, *, lease: float = FOREVER, horizon: int | None = None) -> None:
+        """With a `horizon`, a call is compared with only that many of its thread's newest effects."""
+        self.policy, self.lease, self.horizon = policy or Policy(), lease, horizon
         self.effects: dict[int, Effect] = {}
         self.reviews: dict[str, Review] = {}
         self._answers: dict[str, Answer] = {}
         self._permits: dict[int, list[str]] = {}
-        self._uses: set[Use] = set()
+        self._uses: dict[str, set[Use]] = {}
+        self._keys: dict[str, set[int]] = {}
         self._rulings: list[tuple[str, Ruling]] = []
         self._threads: dict[str, Thread] = {}
         self._numbers: dict[str, int] = {}
         self._families: dict[str, frozenset[str]] = {}
         self._asked_in: dict[str, str] = {}  # answer or review id -> thread
-        self._places: list[tuple[str, int, bool, Path]] = []
+        self._places: dict[int, list[tuple[str, bool, Path]]] = {}
         self._ids = map(str, count(1))
+
+    def set_policy(self, policy: Policy) -> None:
+        """Earlier effects gain the keys and credentials that it gives them, and lose none."""
+        self.policy = policy
+        for effect in self.effects.values():
+            if effect.profile is not None:
+                self._claim(effect.slot, effect.profile)
 
     def ask(self, question: Question, now: float) -> Reply:
         call, history = self.lay_out(question)
@@ -84,10 +93,12 @@ class MemoryHistory:
         lost = tuple(receipt for receipt in question.receipts if receipt not in self._answers)
         recalled = memory.recall(presented, pending)
         call = Call(question.profile, question.sightings, recalled, question.complete, question.path, lost)
+        thread = self._thread(question.thread)
+        uses = tuple(use for fingerprint in question.sightings for use in self._uses.get(fingerprint, ()))
         return call, History(
-            self._thread(question.thread),
-            tuple(self._effects_seen_from(family, question.profile)),
-            tuple(self._uses),
+            thread,
+            tuple(self._effects_seen_from(family, thread, question.profile, uses)),
+            uses,
             tuple(review for review in self.reviews.values() if self._asked_in[review.id] in family),
             tuple(ruling for name, ruling in self._rulings if name in family),
         )
@@ -146,13 +157,19 @@ class MemoryHistory:
         if not replayed:
             self.effects[slot] = replace(self.effects[slot], state=State.RUNNING, lease_until=now + self.lease)
             self._permits.setdefault(slot, []).append(receipt)
-            spent = credentials(call.profile, self.policy.for_tool(call.tool))
-            self._uses |= {Use(each.fingerprint, slot, each.one_time, each.path) for each in spent}
+            self._claim(slot, call.profile)
         self._threads[name], self._asked_in[receipt] = thread, name
         self._answers[receipt] = Answer(receipt, slot, replayed, None, carried)
         if call.path:
-            self._places.append((name, slot, replayed, call.path))
+            self._places.setdefault(slot, []).append((name, replayed, call.path))
         return Reply(decision, receipt, slot)
+
+    def _claim(self, slot: int, profile: Profile) -> None:
+        rules = self.policy.for_tool(profile.tool)
+        for each in credentials(profile, rules):
+            self._uses.setdefault(each.fingerprint, set()).add(Use(each.fingerprint, slot, each.one_time, each.path))
+        if key := business_key(profile, rules):
+            self._keys.setdefault(key, set()).add(slot)
 
     def _join(self, names: list[str]) -> frozenset[str]:
         family = frozenset(member for name in names for member in self._families.get(name, [name]))
@@ -168,14 +185,17 @@ class MemoryHistory:
             joined |= self._threads[other].own
         return replace(self._threads[name], joined=joined)
 
-    def _effects_seen_from(self, family: frozenset[str], profile: Profile) -> Iterable[Effect]:
-        rules = self.policy.for_tool(profile.tool)
-        key = business_key(profile, rules)
-        places: dict[tuple[int, bool], tuple[Path, ...]] = {}
-        for name, slot, replayed, path in self._places:
-            if name in family:
-                places[slot, replayed] = (*places.get((slot, replayed), ()), path)
-        for slot, effect in self.effects.items():
-            keyed = key is not None and effect.profile is not None and business_key(effect.profile, rules) == key
-            ran_at, replayed_at = places.get((slot, False), ()), places.get((slot, True), ())
-            yield replace(effect, key=key if keyed else None, ran_at=ran_at, replayed_at=replayed_at)
+    def _effects_seen_from(
+        self, family: frozenset[str], thread: Thread, profile: Profile, uses: tuple[Use, ...]
+    ) -> Iterable[Effect]:
+        key = business_key(profile, self.policy.for_tool(profile.tool))
+        keyed = self._keys.get(key or "", set())
+        own = sorted(thread.own | thread.joined, key=lambda slot: self.effects[slot].started, reverse=True)
+        for slot in {*own[: self.horizon], *keyed, *(use.slot for use in uses)}:
+            places = [(replayed, path) for name, replayed, path in self._places.get(slot, ()) if name in family]
+            yield replace(
+                self.effects[slot],
+                key=key if slot in keyed else None,
+                ran_at=tuple(path for replayed, path in places if not replayed),
+                replayed_at=tuple(path for replayed, path in places if replayed),
+            )

@@ -130,7 +130,7 @@ def _parse_setting(place: tuple[str, ...], key: str, value: Json) -> object:
             raise InvalidPolicy(place, f"expected true or false, without quotes, not {value!a}.")
     elif key == "window":
         if type(value) is not int or not 0 < value <= _LONGEST_WINDOW:
-            raise InvalidPolicy(place, f"expected a whole number of seconds above 0, such as 3600, not {value!a}.")
+            raise InvalidPolicy(place, f"expected a whole number of seconds, such as 3600 for an hour, not {value!a}.")
     else:
         return _parse_paths(place, value)
     return value

@@ -33,6 +33,8 @@ ROUTES = {
     "POST /reviews/{review}/decision": ("reviewer", lambda t: {"decision": "deny", "fingerprint": t["fingerprint"]}),
     "GET /policy": ("auditor", None),
     "PUT /policy": ("owner", lambda t: {"tools": {}}),
+    "POST /policy/parse": ("auditor", lambda t: {"text": "tools: {}"}),
+    "POST /policy/dry-run": ("auditor", lambda t: {"tools": {"pay": {"approval": "always"}}}),
     "GET /policy/versions": ("auditor", None),
     "GET /analyzer": ("auditor", None),
     "PUT /analyzer": ("owner", lambda t: {"mode": "off"}),

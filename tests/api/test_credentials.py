@@ -18,7 +18,7 @@ def test_a_rewound_agent_cannot_point_a_plain_token_at_another_customer(agent, s
     assert (
         said(agent.ask("erase", {"customer_id": "Bob", "token": secret}, holds=[granted])) == "block credential_reuse"
     )
-    assert agent.ask("erase", {"customer_id": "Alice", "token": "other"}, holds=[granted])["effect"] == first["effect"]
+    assert agent.ask("erase", {"customer_id": "Alice", "token": "n" * 20}, holds=[granted])["effect"] == first["effect"]
 
 
 def test_a_plain_token_that_a_remembered_effect_used_is_a_session(agent, secret):

@@ -94,7 +94,7 @@ class Pair:
             if self.random.random() < 0.05:
                 tools = self.random.choice(POLICIES)
                 self.owner.policy(**tools)
-                self.model.policy = Policy.parse({"tools": tools})
+                self.model.set_policy(Policy.parse({"tools": tools}))
             if self.random.random() < 0.05:
                 self.agent.restore()
                 self.model.restore("main")

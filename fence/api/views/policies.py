@@ -7,10 +7,13 @@ from rest_framework.response import Response
 
 from fence import models
 from fence.actions.policies import set_policy
-from fence.api.fields import Paging, Shape, serial_field
+from fence.api.fields import Paging, Shape, choice_field, serial_field
 from fence.api.openapi import page_of
 from fence.api.rest import View, checked, page
 from fence.core.jsontext import Json
+from fence.core.types import Reason, Verdict
+from fence.dry_run import CALLS, dry_run
+from fence.policy_text import FORMATS, read_policy, write_policy
 
 
 class Policy(Shape):
@@ -21,6 +24,33 @@ class PolicyVersion(Policy):
     version = serializers.IntegerField(help_text="0 until a policy has been set.")
     author = serializers.CharField(required=False)
     created = serializers.DateTimeField(required=False)
+    text = serializers.CharField(required=False, help_text="The same as a file, if a `format` was asked for.")
+
+
+class Formatted(Shape):
+    format = choice_field(FORMATS, required=False)
+
+
+class PolicyFile(Formatted):
+    text = serializers.CharField(allow_blank=True, trim_whitespace=False)
+
+
+class Change(Shape):
+    entry = serializers.UUIDField()
+    at = serializers.DateTimeField()
+    thread = serializers.CharField()
+    thread_name = serializers.CharField()
+    tool = serializers.CharField()
+    was_verdict = choice_field(Verdict)
+    was_reason = choice_field(Reason)
+    verdict = choice_field(Verdict)
+    reason = choice_field(Reason)
+
+
+class DryRun(Shape):
+    examined = serializers.IntegerField(help_text=f"Verdicts decided again, of the newest {CALLS}.")
+    skipped = serializers.IntegerField(help_text="Verdicts that were erased, or rest on older history.")
+    changes = Change(many=True)
 
 
 class Replacing(Shape):
@@ -31,18 +61,39 @@ def _present(row: models.PolicyVersion) -> Json:
     return PolicyVersion({**vars(row), **json.loads(row.document)}).data
 
 
+def _document(request: Request) -> Json:
+    return {key: value for key, value in request.data.items() if key not in ("version", "author", "created")}
+
+
 class PolicyView(View):
-    @extend_schema(operation_id="get_policy", responses=PolicyVersion)
+    @extend_schema(operation_id="get_policy", parameters=[Formatted], responses=PolicyVersion)
     def get(self, request: Request) -> Response:
         row = models.PolicyVersion.objects.of(self.actor.tenant_id).order_by("-version").first()
-        return Response(_present(row) if row else {"tools": {}, "version": 0})
+        policy = _present(row) if row else {"tools": {}, "version": 0}
+        if wanted := checked(Formatted, request.query_params).get("format"):
+            policy["text"] = write_policy({"tools": policy["tools"]}, wanted)
+        return Response(policy)
 
     @extend_schema(operation_id="set_policy", parameters=[Replacing], request=Policy, responses=PolicyVersion)
     def put(self, request: Request) -> Response:
         """For an owner. It applies to earlier effects too. What GET returned may be sent back, edited."""
         replaces = checked(Replacing, request.query_params).get("replaces")
-        document = {key: value for key, value in request.data.items() if key not in ("version", "author", "created")}
-        return Response(_present(set_policy(self.actor, document, replaces=replaces)))
+        return Response(_present(set_policy(self.actor, _document(request), replaces=replaces)))
+
+
+class PolicyParseView(View):
+    @extend_schema(operation_id="parse_policy", request=PolicyFile, responses=Policy)
+    def post(self, request: Request) -> Response:
+        """Check a YAML, TOML or JSON file and return it as a document. A mistake has `line` and `column`."""
+        said = checked(PolicyFile, request.data)
+        return Response(read_policy(said["text"], said.get("format")))
+
+
+class DryRunView(View):
+    @extend_schema(operation_id="dry_run_policy", request=Policy, responses=DryRun)
+    def post(self, request: Request) -> Response:
+        """Which past verdicts this policy would have changed. Nothing is stored."""
+        return Response(DryRun(dry_run(self.actor, _document(request))).data)
 
 
 class PolicyVersionsView(View):

@@ -6,31 +6,20 @@ from celery import Celery
 from django.conf import settings
 from kombu import Queue
 
-from acrfence_site import database
-
 # Periodic tasks have a queue and a worker of their own, so that slow tasks cannot hold up a sweep.
 TASKS = "tasks"
 SWEEPS = "sweeps"
 
 
 def _broker() -> dict[str, Any]:
-    options: dict[str, Any] = {"visibility_timeout": settings.ACRFENCE_REDELIVERY_SECONDS}
+    # Sending a task must fail soon when the broker is away. The row that asks for it stays, and a sweep finds it.
+    options: dict[str, Any] = {"max_retries": 0, "visibility_timeout": settings.ACRFENCE_REDELIVERY_SECONDS}
     if settings.ACRFENCE_BROKER_URL:
         options |= {"socket_connect_timeout": 3, "socket_timeout": 10}
-    else:
-        options |= {
-            "conn_string": database.conninfo(),
-            "init_extension": False,
-            "pool_size": 4,
-            "pool_timeout": 3,
-            # Sleep on LISTEN, not in a polling query. A throttle would drop the second of two quick wake-ups.
-            "use_notify": True,
-            "notify_throttle_interval_ms": 0,
-            "wait_time_seconds": 0,
-        }
-    # Sending a task must fail soon when the broker is away. The row that asks for it stays, and a sweep finds it.
-    options["max_retries"] = 0
-    return {"broker_url": settings.ACRFENCE_BROKER_URL or "pgmq://", "broker_transport_options": options}
+        return {"broker_url": settings.ACRFENCE_BROKER_URL, "broker_transport_options": options}
+    # Sleep on LISTEN, not in a polling query. A throttle would drop the second of two quick wake-ups.
+    options |= {"use_notify": True, "notify_throttle_interval_ms": 0, "wait_time_seconds": 0}
+    return {"broker_transport": "acrfence_site.broker:Transport", "broker_transport_options": options}
 
 
 def _configuration() -> dict[str, Any]:

@@ -46,6 +46,17 @@ class _PooledConnection(psycopg.Connection[TupleRow]):
             raise
 
 
+def pool_options(connections: int) -> dict[str, Any]:
+    return {
+        "connection_class": _PooledConnection,
+        "min_size": 1,
+        "max_size": connections,
+        "timeout": 3,
+        # Give up early: the next request starts afresh, where a long back-off would outlast the outage.
+        "reconnect_timeout": 1,
+    }
+
+
 def configure(url: str, *, connections: int, statement_seconds: int) -> dict[str, Any]:
     """The entry for `DATABASES`."""
     try:
@@ -66,14 +77,7 @@ def configure(url: str, *, connections: int, statement_seconds: int) -> dict[str
     }
     options = " ".join([str(given.pop("options", "")), *(f"-c {name}={value}" for name, value in session.items())])
     address = {setting: given.pop(keyword, "") for setting, keyword in _ADDRESS.items()}
-    pool = {
-        "connection_class": _PooledConnection,
-        "min_size": 1,
-        "max_size": connections,
-        "timeout": 3,
-        # Give up early: the next request starts afresh, where a long back-off would outlast the outage.
-        "reconnect_timeout": 1,
-    }
+    pool = pool_options(connections)
     return {
         "ENGINE": "fence.db",
         **address,

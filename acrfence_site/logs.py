@@ -73,7 +73,7 @@ def configuration() -> dict[str, Any]:
     levels = dict.fromkeys(
         ["_granian", "asyncio", "celery", "django", "kombu", "pgmq", "psycopg", "urllib3"], "WARNING"
     )
-    # Refusals are in the access log, which has the route where this has the path.
+    # Refusals belong in the access log.
     levels["django.request"] = "ERROR"
     levels["acrfence.access"] = "INFO" if env.flag("ACRFENCE_ACCESS_LOG") else "WARNING"
     return {

@@ -65,3 +65,10 @@ def _install_queues(direct: psycopg.Connection) -> None:
         existing = {name for (name,) in direct.execute("SELECT queue_name FROM pgmq.meta")}
         for queue in sorted({celery.TASKS, celery.SWEEPS} - existing):
             direct.execute("SELECT pgmq.create(%s)", [queue])
+
+
+def require_usable() -> None:
+    """Stops a process that could only fail, request after request."""
+    connect().close()
+    if not is_current():
+        raise SetupError("The database's schema is behind this version. Run `acrfence-server migrate` first.")

@@ -7,7 +7,7 @@ import hmac
 from typing import Any
 from urllib.parse import urlsplit
 
-from acrfence_site import analyzer, database, logs, signin
+from acrfence_site import analyzer, database, installed, logs, signin
 from acrfence_site import environment as env
 from acrfence_site.errors import SetupError
 from fence.api import conf as api_conf
@@ -85,24 +85,7 @@ TIME_ZONE = "UTC"
 USE_TZ = True
 USE_I18N = False
 
-INSTALLED_APPS = [
-    "acrfence_site",
-    "fence",
-    "console",
-    "allauth",
-    "allauth.account",
-    "allauth.mfa",
-    "allauth.socialaccount",
-    "allauth.socialaccount.providers.openid_connect",
-    "django.forms",
-    "django.contrib.auth",
-    "django.contrib.contenttypes",
-    "django.contrib.messages",
-    "django.contrib.sessions",
-    "django.contrib.staticfiles",
-    "rest_framework",
-    "drf_spectacular",
-]
+INSTALLED_APPS = installed.APPS
 
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -1,0 +1,45 @@
+"""The web application: sends each request down the cheapest path that can serve it."""
+
+import os
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "acrfence_site.settings")
+_django = get_wsgi_application()
+
+from acrfence_site.web import bridge, requests  # noqa: E402
+from acrfence_site.web.protocol import Receive, Scope, Send  # noqa: E402
+from fence.api import hot, polling  # noqa: E402
+
+# Threads of their own, so that exports and pages never hold up an agent, nor any of them a probe.
+_agents = bridge.Bridge(hot.wsgi, settings.ACRFENCE_AGENT_THREADS, "agents")
+_pages = bridge.Bridge(_django, settings.ACRFENCE_WEB_THREADS, "pages")
+_probes = bridge.Bridge(_django, 2, "probes")
+
+_PUBLIC_HOST = urlsplit(settings.ACRFENCE_PUBLIC_URL).netloc.encode()
+
+
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "http":
+        await requests.traced(_http, scope, receive, send)
+    elif scope["type"] == "websocket":
+        await _websocket(scope, receive, send)
+
+
+async def _http(scope: Scope, receive: Receive, send: Send) -> None:
+    if hot.serves(scope["method"], scope["path"]):
+        await _agents(scope, receive, send)
+    elif polling.serves(scope):
+        await polling.asgi(scope, receive, send)
+    elif scope["path"] in ("/healthz", "/readyz"):
+        # A load balancer asks by the node's own address, which is not among the allowed hosts.
+        await _probes(scope | {"headers": [(b"host", _PUBLIC_HOST)]}, receive, send)
+    else:
+        await _pages(scope, receive, send)
+
+
+async def _websocket(scope: Scope, receive: Receive, send: Send) -> None:
+    await receive()
+    await send({"type": "websocket.close"})

@@ -1,0 +1,30 @@
+"""kombu's pgmq transport, connected exactly as Django is.
+
+The pgmq client rebuilds a connection string from five of its fields, unquoted. That would break a password with
+a space in it, and silently drop `sslmode` and every timeout.
+"""
+
+from typing import Any
+
+from kombu.transport import pgmq as transport
+from pgmq import PGMQueue
+from psycopg_pool import ConnectionPool
+
+from acrfence_site import database
+
+
+class Transport(transport.Transport):  # type: ignore[misc]
+    _notify_waiter: Any
+
+    def _create_pgmq_client(self) -> PGMQueue:
+        pool: ConnectionPool[Any] = ConnectionPool(
+            database.conninfo(), check=ConnectionPool.check_connection, open=True, **database.pool_options(4)
+        )
+        client = PGMQueue(conn_string=None, pool=pool, init_extension=False)
+        client._own_pool = True
+        return client
+
+    def _get_notify_waiter(self) -> Any:
+        if self._notify_waiter is None:
+            self._notify_waiter = transport._NotifyWaiter(database.conninfo())
+        return self._notify_waiter

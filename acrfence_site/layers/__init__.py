@@ -1,0 +1,1 @@
+"""Channel layers: how live events reach the other processes."""

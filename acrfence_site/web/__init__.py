@@ -1,0 +1,1 @@
+"""From ASGI to the three kinds of request: the agents' hot routes, long polls and ordinary Django."""

@@ -108,7 +108,9 @@ def _merge(entries: Iterable[Mapping[str, Any]]) -> ToolPolicy:
 def _parse_tool(name: object, rules: Json) -> dict[str, Any]:
     place = ("tools", str(name))
     if not _is_name(name):
-        raise InvalidPolicy(place, f"a tool's name is 1 to {limits.NAME_CHARACTERS} printable characters.")
+        raise InvalidPolicy(
+            place, f"a tool's name is 1 to {limits.NAME_CHARACTERS} printable characters, with no space at either end."
+        )
     if not isinstance(rules, dict):
         raise InvalidPolicy(place, 'expected an object of rules, such as {"read_only": true}.')
     _check_names(place, rules, SETTINGS)
@@ -149,7 +151,12 @@ def _parse_paths(place: tuple[str, ...], value: Json) -> tuple[str, ...]:
 
 
 def _is_name(value: object) -> bool:
-    return isinstance(value, str) and 0 < len(value) <= limits.NAME_CHARACTERS and value.isprintable()
+    return (
+        isinstance(value, str)
+        and 0 < len(value) <= limits.NAME_CHARACTERS
+        and value.isprintable()
+        and value == value.strip()
+    )
 
 
 def _check_names(place: tuple[str, ...], given: Mapping[Any, Json], known: tuple[str, ...]) -> None:

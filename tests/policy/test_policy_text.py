@@ -45,6 +45,7 @@ def test_yaml_anchors_and_merges_work():
         ("tools:\n\u00a0\u00a0ship: {}\n", 2, "no-break space"),
         ("tools:\n  a: \x01\n", 2, "control character"),
         ("tool:\n  ship: {}\n", 1, "Did you mean 'tools'?"),
+        ('tools:\n  ship:\n    volatile: ["batch "]\n', 3, "expected a field path"),
         ("# nothing\n", 1, "empty"),
         ("tools: &loop\n  a: *loop\n", 1, "nested too deeply"),
         ('[tools.a]\ntext = ["ship"]\nforks = "deny"\n[tools.ship]\nforks = "never"\n', 5, "agent, review, deny"),

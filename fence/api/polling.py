@@ -5,7 +5,7 @@ import contextlib
 import math
 import random
 import re
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
@@ -26,7 +26,7 @@ from fence.errors import invalid
 from fence.ids import parse_id
 
 _Result = TypeVar("_Result")
-_Message = MutableMapping[str, Any]
+_Message = dict[str, Any]
 _Receive = Callable[[], Awaitable[_Message]]
 
 _ROUTE = re.compile(r"/api/v1/reviews/([^/]+)")

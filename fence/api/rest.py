@@ -73,7 +73,7 @@ class View(views.APIView):
     permission_classes = ()
     parser_classes = (StrictJsonParser,)
     renderer_classes = (ExactJsonRenderer,)
-    content_negotiation_class = AlwaysJson  # type: ignore[assignment]
+    content_negotiation_class = AlwaysJson
 
     actor: Actor
 
@@ -123,7 +123,7 @@ def checked(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, An
     return dict(serializer.validated_data)
 
 
-def page(rows: QuerySet[_Row], query: Mapping[str, Any], present: Callable[[list[_Row]], Sequence[Json]]) -> Response:
+def page(rows: QuerySet[_Row], query: Mapping[str, Any], present: Callable[[list[_Row]], Json]) -> Response:
     """Newest first. `query` has `limit`, and `cursor` from the page before."""
     if "cursor" in query:
         rows = rows.filter(pk__lt=query["cursor"])

@@ -114,7 +114,7 @@ def _parse_tool(name: object, rules: Json) -> dict[str, Any]:
     if not isinstance(rules, dict):
         raise InvalidPolicy(place, 'expected an object of rules, such as {"read_only": true}.')
     _check_names(place, rules, SETTINGS)
-    parsed = {key: _parse_setting((*place, key), key, value) for key, value in rules.items()}
+    parsed: dict[str, Any] = {key: _parse_setting((*place, key), key, value) for key, value in rules.items()}
     roles: dict[str, str] = {}
     for role in ROLE_LISTS:
         for path in parsed.get(role, ()):

@@ -6,8 +6,8 @@ from fence.policy_text import FORMATS, read_policy, write_policy
 
 DOCUMENT = {"tools": {"get_*": {"read_only": True}, "ship": {"volatile": ["no", "items[].lot"], "window": 3600}}}
 FILES = {
-    "yaml": '# ours\ntools:\n  get_*: {read_only: yes}\n  ship:\n    volatile: [no, "items[].lot"]\n    window: 3_600\n',
-    "toml": '# ours\n[tools."get_*"]\nread_only = true\n[tools.ship]\nvolatile = ["no", "items[].lot"]\nwindow = 3600\n',
+    "yaml": '#\ntools:\n  get_*: {read_only: yes}\n  ship:\n    volatile: [no, "items[].lot"]\n    window: 3_600\n',
+    "toml": '#\n[tools."get_*"]\nread_only = true\n[tools.ship]\nvolatile = ["no", "items[].lot"]\nwindow = 3600\n',
     "json": '{"tools": {"get_*": {"read_only": true},\n"ship": {"volatile": ["no", "items[].lot"], "window": 3600}}}',
 }
 

@@ -62,7 +62,7 @@ def _present(row: models.PolicyVersion) -> Json:
 
 
 def _document(request: Request) -> Json:
-    return {key: value for key, value in request.data.items() if key not in ("version", "author", "created")}
+    return {key: value for key, value in dict(request.data).items() if key not in ("version", "author", "created")}
 
 
 class PolicyView(View):

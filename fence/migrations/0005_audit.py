@@ -51,6 +51,16 @@ class Migration(migrations.Migration):
                 ("start", models.BigIntegerField()),
                 ("level", models.SmallIntegerField()),
                 ("hash", models.BinaryField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="fence.tenant",
+                    ),
+                ),
             ],
             options={
                 "abstract": False,
@@ -68,6 +78,16 @@ class Migration(migrations.Migration):
                 ("name", models.TextField()),
                 ("labels", models.TextField(help_text="The labels' values, separated by spaces.")),
                 ("value", models.FloatField()),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="fence.tenant",
+                    ),
+                ),
             ],
             options={
                 "abstract": False,
@@ -100,28 +120,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="checkpointkey",
-            name="tenant",
-            field=models.ForeignKey(
-                db_constraint=False,
-                db_index=False,
-                on_delete=django.db.models.deletion.DO_NOTHING,
-                related_name="+",
-                to="fence.tenant",
-            ),
-        ),
-        migrations.AddField(
-            model_name="node",
-            name="tenant",
-            field=models.ForeignKey(
-                db_constraint=False,
-                db_index=False,
-                on_delete=django.db.models.deletion.DO_NOTHING,
-                related_name="+",
-                to="fence.tenant",
-            ),
-        ),
-        migrations.AddField(
-            model_name="tally",
             name="tenant",
             field=models.ForeignKey(
                 db_constraint=False,

@@ -11,6 +11,10 @@ from pgmq.install import get_embedded_install_sql
 
 from acrfence_site import celery, database
 from acrfence_site.errors import SetupError
+from fence.db.scope import across_tenants
+from fence.errors import Refused
+from fence.models import Tenant
+from fence.vault import unwrap
 
 _OLDEST_POSTGRES = 14  # for multiranges
 _MIGRATION_LOCK = 0x61637266  # "acrf"; any constant will do
@@ -72,3 +76,13 @@ def require_usable() -> None:
     connect().close()
     if not is_current():
         raise SetupError("The database's schema is behind this version. Run `acrfence-server migrate` first.")
+    with across_tenants():
+        oldest = Tenant.objects.order_by("id").first()
+    try:
+        if oldest:
+            unwrap(oldest.id, bytes(oldest.wrapped_secret))
+    except Refused:
+        raise SetupError(
+            "The master key does not open this database. Put back the key that it was made with, "
+            "as ACRFENCE_MASTER_KEY or as master.key in the data directory."
+        ) from None

@@ -37,7 +37,9 @@ def add_data_dir(to: argparse.ArgumentParser) -> None:
 
 def default_data_dir() -> Path | None:
     """The one that `up` would use, unless the environment describes a deployment."""
-    if environment.secret("DATABASE_URL") and (environment.secret("ACRFENCE_MASTER_KEY") or not datadir.DEFAULT.exists()):
+    if environment.secret("DATABASE_URL") and (
+        environment.secret("ACRFENCE_MASTER_KEY") or not datadir.DEFAULT.exists()
+    ):
         return None
     return datadir.DEFAULT
 

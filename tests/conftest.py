@@ -3,7 +3,6 @@
 Commits are real and nothing is ever flushed, since the ledger refuses it. A test keeps to a tenant of its own.
 """
 
-import importlib.util
 import os
 from unittest import mock
 
@@ -18,8 +17,6 @@ def pytest_configure():
     """Test modules import models, so Django is set up before collection. `database_url` gives it an address."""
     for name in [name for name in os.environ if is_setting(name)]:
         del os.environ[name]
-    if not importlib.util.find_spec("fence.api"):
-        return
     os.environ["DJANGO_SETTINGS_MODULE"] = "acrfence_site.settings"
     variables = {
         "DATABASE_URL": "postgresql:///none?host=/this-test-needs-the-db-fixture",

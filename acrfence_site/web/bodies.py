@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 from typing import Self
 
-from acrfence_site.web.protocol import Receive, Refusal
+from acrfence_site.web.protocol import Receive
 from fence.core.limits import BODY_BYTES
+from fence.errors import Refused
 
 # Bytes of all the bodies that one process holds. Past it only small ones are let in.
 _BUDGET_BYTES = 16 * BODY_BYTES
@@ -55,21 +56,21 @@ class Body:
                     if not more:
                         break
         except TimeoutError:
-            raise Refusal(408, "body_too_slow", f"The body did not arrive within {_READ_SECONDS} seconds.") from None
+            raise Refused(408, "body_too_slow", f"The body did not arrive within {_READ_SECONDS} seconds.") from None
         if self._held < declared:
             raise Disconnected
         return b"".join(chunks)
 
-    def _refusal(self) -> Refusal | None:
+    def _refusal(self) -> Refused | None:
         if self._held > BODY_BYTES:
             return _too_large()
         if self._held > _SMALL_BYTES and Body._all_held > _BUDGET_BYTES:
-            return Refusal(503, "overloaded", "Too many large requests are in progress. Send this one again shortly.")
+            return Refused(503, "overloaded", "Too many large requests are in progress. Send this one again shortly.")
         return None
 
 
-def _too_large() -> Refusal:
-    return Refusal(413, "body_too_large", f"The body is over the limit of {BODY_BYTES} bytes.")
+def _too_large() -> Refused:
+    return Refused(413, "body_too_large", f"The body is over the limit of {BODY_BYTES} bytes.")
 
 
 async def _discard(receive: Receive) -> None:

@@ -5,6 +5,7 @@ response whole before it sends any. Here a request costs one hand-over each way,
 """
 
 import asyncio
+import contextlib
 import contextvars
 import io
 import queue
@@ -15,7 +16,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from acrfence_site.web.bodies import Body, Disconnected
-from acrfence_site.web.protocol import Message, Receive, Refusal, Scope, Send
+from acrfence_site.web.protocol import Message, Receive, Scope, Send
+from fence.errors import Refused
 
 Wsgi = Callable[[dict[str, Any], Any], Iterable[bytes]]
 
@@ -41,18 +43,13 @@ class Bridge:
         while self._unstarted:
             self._unstarted.pop().start()
         environ = _environ(scope)
-        try:
-            with Body() as body:
-                declared = int(environ.get("CONTENT_LENGTH") or 0)
-                content = await body.read(receive, declared, awaits_permission="HTTP_EXPECT" in environ)
-                environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(content), str(len(content))
-                exchange = _Exchange(environ, receive, send)
-                self._exchanges.put(exchange)
-                await exchange.finish()
-        except Refusal as refusal:
-            await refusal.answer(send)
-        except Disconnected:
-            pass
+        with Body() as body, contextlib.suppress(Disconnected):
+            declared = int(environ.get("CONTENT_LENGTH") or 0)
+            content = await body.read(receive, declared, awaits_permission="HTTP_EXPECT" in environ)
+            environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(content), str(len(content))
+            exchange = _Exchange(environ, receive, send)
+            self._exchanges.put(exchange)
+            await exchange.finish()
 
     def _work(self) -> None:
         while True:
@@ -99,7 +96,7 @@ class _Exchange:
     def _respond(self, application: Wsgi) -> bytes:
         """Returns the last of the body, which for most responses is all of it."""
         if time.monotonic() - self._queued > _QUEUE_SECONDS:
-            raise Refusal(503, "overloaded", "The server is too busy, and did not run this request. Send it again.")
+            raise Refused(503, "overloaded", "The server is too busy, and did not run this request. Send it again.")
         response = application(self._environ, self._start_response)
         try:
             if self._environ["REQUEST_METHOD"] == "HEAD":

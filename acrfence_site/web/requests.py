@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from acrfence_site import logs
-from acrfence_site.web.protocol import Message, Receive, Refusal, Scope, Send
+from acrfence_site.web.protocol import Message, Receive, Scope, Send, answer_error
 
 logger = logging.getLogger(__name__)
 access = logging.getLogger("acrfence.access")
@@ -32,12 +32,11 @@ async def traced(
 
     try:
         await application(scope, receive, send_with_id)
-    except Exception:
-        logger.exception("The request failed")
+    except Exception as error:
         if status:
-            raise
-        detail = f"The server failed. Its log has the cause under the request id {identifier.decode()}."
-        await Refusal(500, "server_error", detail).answer(send_with_id)
+            logger.exception("The response was cut short")
+        else:
+            await answer_error(error, send_with_id)
     finally:
         level = logging.WARNING if status >= 500 else logging.INFO
         if access.isEnabledFor(level):

@@ -1,12 +1,15 @@
 """Score the comparison rules on calls that real models wrote: `python bench/corpus.py FOLDER`.
 
 FOLDER holds `pairs.jsonl` and `runs.jsonl`, as docs/comparing.md describes. The exit status is 1 if a target is missed.
+With `--model-url` and `--model`, the pairs that the rules leave unsure also go to that model, through a real worker.
 """
 
 import argparse
+import random
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,11 +64,14 @@ def by_rules(pair: Pair, *, quiet: bool = False) -> Likeness:
     return compare(recorded, proposed, ToolPolicy(), quiet=quiet).likeness
 
 
+def pair_of(row: Json) -> Pair:
+    return Pair(row["tool"], row.get("schema"), row["recorded"], row["proposed"])
+
+
 def score_pairs(rows: Iterable[Json], judge: Judge) -> Scores:
     scores: Scores = defaultdict(Counter)
     for row in rows:
-        pair = Pair(row["tool"], row.get("schema"), row["recorded"], row["proposed"])
-        scores[row["label"], row["kind"]][judge(pair)] += 1
+        scores[row["label"], row["kind"]][judge(pair_of(row))] += 1
     return scores
 
 
@@ -115,6 +121,24 @@ def run_targets(runs: list[Json]) -> list[Target]:
     ]
 
 
+def score_with_model(rows: list[Json], url: str, model: str, sample: int | None) -> None:
+    """The figures are reported as they are: the targets are for the rules."""
+    from corpus_model import model_judge
+
+    unsure = [row for row in rows if by_rules(pair_of(row)) is UNSURE]
+    chosen = random.Random(0).sample(unsure, len(unsure))[:sample]
+    scores: Scores = defaultdict(Counter)
+    # A slow model can be interrupted: the pairs so far are the sample of that size.
+    with model_judge(url, model) as judge, suppress(KeyboardInterrupt):
+        for row in chosen:
+            likeness = judge.judge(**vars(pair_of(row)))
+            scores[row["label"], row["kind"]][likeness] += 1
+    print(
+        f"With {model}, on {sum(counts.total() for counts in scores.values())} of the {len(unsure)} pairs that the rules leave unsure"
+    )
+    print(table(scores), judge.summary(), sep="\n", end="\n\n")
+
+
 def read_rows(path: Path) -> list[Json]:
     try:
         return [jsontext.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
@@ -125,12 +149,22 @@ def read_rows(path: Path) -> list[Json]:
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder that holds pairs.jsonl and runs.jsonl")
-    folder = parser.parse_args(argv).folder
+    parser.add_argument("--model-url", help="an OpenAI-compatible base URL; a key is read from ACRFENCE_ANALYZER_KEY")
+    parser.add_argument("--model", help="the model's name there")
+    parser.add_argument("--sample", type=int, help="give the model only this many pairs, drawn with a fixed seed")
+    options = parser.parse_args(argv)
+    if bool(options.model_url) != bool(options.model):
+        parser.error("--model-url and --model go together")
+    if options.sample is not None and not (options.model and options.sample > 0):
+        parser.error("--sample takes a number above 0, and needs a model")
+    folder = options.folder
     pairs, runs = read_rows(folder / "pairs.jsonl"), read_rows(folder / "runs.jsonl")
     scores = score_pairs(pairs, by_rules)
     print("Rules alone, with no policy", table(scores), sep="\n", end="\n\n")
     quiet = score_pairs(pairs, lambda pair: by_rules(pair, quiet=True))
     print("Against a committed effect, with no sign of a rollback", table(quiet), sep="\n", end="\n\n")
+    if options.model:
+        score_with_model(pairs, options.model_url, options.model, options.sample)
     targets = pair_targets(scores) + run_targets(runs)
     print(*targets, sep="\n")
     return 0 if all(target.met for target in targets) else 1

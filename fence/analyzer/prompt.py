@@ -64,7 +64,7 @@ def messages(question: Question) -> list[dict[str, str]]:
 
 def reply_schema(question: Question) -> dict[str, Json]:
     # Reasons come before conclusions, since a model writes in this order.
-    reason = {"type": "string", "maxLength": limits.FINDING_REASON_CHARACTERS}
+    reason = {"type": "string", "minLength": 1, "maxLength": limits.FINDING_REASON_CHARACTERS}
     field = _object(reason=reason, judgement={"type": "string", "enum": list(map(str, Judgement))})
     return _object(
         fields=_object(**dict.fromkeys(question.in_doubt, field)),

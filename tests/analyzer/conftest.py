@@ -1,0 +1,59 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from fence.analyzer import asking
+from fence.db.scope import acting_for
+from tests.support.model import ScriptedModel
+from tests.support.wire import Admin
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setattr(asking, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(asking, "_accepted", {})
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def queued(monkeypatch):
+    """Keeps analyses from the workers of a server that shares this database. test_worker.py has real ones."""
+    from fence.actions import questions
+    from fence.models import Review
+
+    sent = []
+
+    def keep(tenant_id, review_id):
+        sent.append((tenant_id, review_id))
+        with acting_for(tenant_id):
+            Review.objects.of(tenant_id).filter(id=review_id).update(created=timezone.now() + timedelta(hours=1))
+
+    monkeypatch.setattr(questions, "send_for_analysis", keep)
+    return sent
+
+
+@pytest.fixture
+def work(queued):
+    """Does what a worker would do with the queue."""
+    from fence.actions import analyses
+
+    def run():
+        while queued:
+            analyses.analyse(*queued.pop(0))
+
+    return run
+
+
+@pytest.fixture
+def owner(db, settings, model, queued):
+    """Of a tenant that uses the operator's model."""
+    settings.ACRFENCE_ANALYZER_URL, settings.ACRFENCE_ANALYZER_MODEL = model.url, "scripted"
+    settings.ACRFENCE_ANALYZER_KEY = "the-operators-own-key"
+    return Admin.of_new_tenant()
+
+
+@pytest.fixture
+def agent(owner):
+    return owner.agent()

@@ -1,0 +1,115 @@
+"""Policy is proposed from findings and answers, and changes only when an owner accepts."""
+
+import pytest
+
+from fence.core import limits
+from tests.support.model import finding
+from tests.support.wire import said
+
+SHIPPED = {"order": 17, "batch": "A"}
+
+
+def answer(owner, agent, earlier, proposed, decision="replay", tool="ship", thread="main"):
+    agent.do(tool, earlier, thread=thread)
+    held = agent.ask(tool, proposed, thread=thread)
+    owner.decide(held, decision).ok()
+    return held
+
+
+def proposals(owner, query=""):
+    return owner.get(f"/proposals?{query}")["results"]
+
+
+def sentences(owner):
+    return [proposal["sentence"] for proposal in proposals(owner)]
+
+
+def test_a_reviewers_answer_becomes_a_proposal_that_changes_nothing_until_accepted(owner, agent):
+    owner.policy(ship={"twins": "allow"}, other={"read_only": True})
+    reviews = [answer(owner, agent, SHIPPED, SHIPPED | {"batch": b}, thread=b)["review"] for b in "BC"]
+
+    [proposal] = proposals(owner, "state=open")
+    assert (proposal["sentence"], proposal["seen"]) == ("`batch` is volatile for `ship`", 2)
+    assert proposal["evidence"] == [{"review": review, "source": "person"} for review in reviews]
+    assert said(agent.ask("ship", SHIPPED | {"batch": "D"}, thread="B")) == "hold fork"
+
+    route = f"/proposals/{proposal['id']}/accept"
+    assert owner.send("POST", route).ok()["policy_version"] == 2
+    expected = {"ship": {"twins": "allow", "volatile": ["batch"]}, "other": {"read_only": True}}
+    assert owner.get("/policy")["tools"] == expected
+    assert said(agent.ask("ship", SHIPPED | {"batch": "D"}, thread="B")) == "replay same_intent"
+    assert owner.send("POST", route).refusal == (409, "already_decided")
+    assert [entry["kind"] for entry in owner.entries()].count("proposal") == 2
+
+
+def test_a_dismissed_proposal_does_not_come_back(owner, agent):
+    answer(owner, agent, SHIPPED, SHIPPED | {"batch": "B"})
+    owner.send("POST", f"/proposals/{proposals(owner)[0]['id']}/dismiss").ok()
+    answer(owner, agent, SHIPPED, SHIPPED | {"batch": "C"}, thread="other")
+
+    assert [(proposal["state"], proposal["seen"]) for proposal in proposals(owner)] == [("dismissed", 2)]
+    assert owner.get("/policy")["version"] == 0
+
+
+@pytest.mark.parametrize(
+    ("step", "change", "sentence"),
+    [
+        (finding("replay", "volatile"), {"run_label": "x"}, "`run_label` is volatile for `ship`"),
+        (finding("credential_reuse", credential="batch"), {"note": "Again"}, "`batch` is single-use for `ship`"),
+        (finding("credential_reuse", credential="made up"), {"note": "Again"}, None),
+        (finding("replay", "volatile"), {"amount": 5}, None),
+        (finding("replay"), {"note": "Again"}, None),
+    ],
+)
+def test_a_finding_proposes_only_what_it_supports(owner, agent, model, work, step, change, sentence):
+    model.says(step)
+    agent.do("ship", SHIPPED)
+    agent.ask("ship", SHIPPED | change)
+    work()
+
+    assert (sentences(owner), len(model.requests)) == ([sentence] if sentence else [], 1)
+    assert owner.get("/policy")["version"] == 0
+
+
+@pytest.mark.parametrize(
+    ("tool", "earlier", "proposed", "decision"),
+    [
+        ("pay", {"to": "Bob", "amount": 5}, {"to": "Bob", "amount": 6}, "replay"),
+        ("ship", {"order": 17}, {"order": 18}, "replay"),
+        ("*", SHIPPED, SHIPPED | {"batch": "B"}, "replay"),
+        ("ship", SHIPPED, SHIPPED | {"batch": "B"}, "approve"),
+        ("ship", SHIPPED, SHIPPED | {"batch": "B"}, "deny"),
+    ],
+    ids=["an amount", "the only field", "a name that is a glob", "a fork", "a denial"],
+)
+def test_nothing_is_proposed_from(owner, agent, tool, earlier, proposed, decision):
+    held = answer(owner, agent, earlier, proposed, decision, tool)
+
+    assert owner.send("POST", f"/reviews/{held['review']}/proposals").ok()["results"] == []
+
+
+@pytest.mark.parametrize(("decision", "role"), [("replay", "volatile"), ("approve", "intent")])
+def test_a_text_field_is_proposed_only_when_a_person_asks(owner, agent, decision, role):
+    held = answer(owner, agent, SHIPPED | {"note": "Leave at the door"}, SHIPPED | {"note": "Door, please"}, decision)
+    assert proposals(owner) == []
+
+    for _ in range(2):
+        [proposal] = owner.with_role("reviewer").send("POST", f"/reviews/{held['review']}/proposals").ok()["results"]
+    assert (proposal["path"], proposal["role"], proposal["seen"]) == ("note", role, 1)
+
+
+def test_a_field_inside_a_list_is_proposed_for_every_element(owner, agent):
+    calls = [{"items": [{"sku": 1, "batch": batch}, {"sku": 2, "batch": batch}]} for batch in "ABC"]
+    answer(owner, agent, *calls[:2])
+    [proposal] = proposals(owner)
+    owner.send("POST", f"/proposals/{proposal['id']}/accept").ok()
+
+    assert (proposal["path"], said(agent.ask("ship", calls[2]))) == ("items.batch", "replay same_intent")
+
+
+def test_open_proposals_are_bounded(owner, agent, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_PROPOSALS", 1)
+    for tool in ("first", "second"):
+        answer(owner, agent, SHIPPED, SHIPPED | {"batch": "B"}, tool=tool, thread=tool)
+
+    assert sentences(owner) == ["`batch` is volatile for `first`"]

@@ -19,7 +19,7 @@ from acrfence_site import lifetime
 from acrfence_site.demo.wire import Document
 from acrfence_site.errors import SetupError
 
-_SERVER = [sys.executable, "-P", "-c", "from acrfence_site.cli import main; raise SystemExit(main())"]
+_SERVER = [sys.executable, "-P", "-m", "acrfence_site"]
 _START_SECONDS = 180
 _STOP_SECONDS = 30
 

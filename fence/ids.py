@@ -4,6 +4,7 @@ import base64
 import binascii
 import os
 import time
+from datetime import datetime
 from uuid import UUID
 
 from fence.errors import not_found
@@ -36,3 +37,9 @@ def unb64(text: str) -> bytes:
     if b64(data) != text:
         raise ValueError("not base64url")
     return data
+
+
+def first_id_at(at: datetime) -> UUID:
+    """No id that is made at this time or later sorts before it."""
+    milliseconds, fraction = divmod(int(max(at.timestamp(), 0) * 1000 * 4096), 4096)
+    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64)

@@ -4,10 +4,17 @@ from uuid import UUID
 
 from celery import shared_task
 
-from fence.actions import analyses, outcomes, reviews
+from fence.actions import analyses, erasure, outcomes, reviews
+from fence.ledger import checkpoints
 
 # Task name -> seconds between runs.
-SCHEDULE = {"fence.tasks.lapse_leases": 5, "fence.tasks.expire_reviews": 5, "fence.tasks.sweep_analyses": 2}
+SCHEDULE = {
+    "fence.tasks.lapse_leases": 5,
+    "fence.tasks.expire_reviews": 5,
+    "fence.tasks.sweep_analyses": 2,
+    "fence.tasks.sign_checkpoints": 5,
+    "fence.tasks.apply_retention": 600,
+}
 
 
 @shared_task
@@ -30,3 +37,14 @@ def analyse(tenant_id: str, review_id: str) -> None:
 @shared_task
 def sweep_analyses() -> None:
     analyses.sweep()
+
+
+@shared_task
+def sign_checkpoints() -> None:
+    while checkpoints.sign_round():
+        pass
+
+
+@shared_task
+def apply_retention() -> None:
+    erasure.apply_retention()

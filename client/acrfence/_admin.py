@@ -1,7 +1,7 @@
 """The Bearer-token client that the `acrfence` commands share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import urllib3
@@ -31,12 +31,15 @@ class Admin:
         retry_until = time.monotonic() + _READ_RETRY_SECONDS if method == "GET" else 0
         return self._http.send(method, route, b"" if body is None else _json.dumps(body), retry_until=retry_until)
 
-    def stream(self, route: str) -> Iterator[bytes]:
-        """The body of a GET, in chunks."""
+    def download(self, route: str) -> tuple[Mapping[str, str], Iterator[bytes]]:
+        """The headers of a GET, and its body in chunks."""
         response = self._http.open("GET", route, stream=True)
+        if response.status != 200:
+            raise self._http.failure(response)
+        return response.headers, self._chunks(response)
+
+    def _chunks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
         try:
-            if response.status != 200:
-                raise self._http.failure(response)
             yield from response.stream(1 << 16)
         except urllib3.exceptions.HTTPError as error:
             raise FenceUnavailable(f"The download from {self.url} was cut off.") from error

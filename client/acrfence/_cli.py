@@ -13,6 +13,9 @@ COMMANDS = {
     "enroll": ("acrfence._enroll", "make an agent's key, enrol it, and print ACRFENCE_KEY"),
     "policy": ("acrfence._policy", "show the policy, or check, try and apply a policy file"),
     "observe": ("acrfence._observe", "switch an agent's observe mode on or off"),
+    "export": ("acrfence._audit.export", "download the ledger as a bundle, OCSF events or CSV"),
+    "verify": ("acrfence._audit.verify", "check an exported bundle, offline"),
+    "witness": ("acrfence._audit.witness", "check that the ledger has only grown since the last look"),
 }
 
 

@@ -4,9 +4,14 @@ import json
 from collections.abc import Iterable
 from uuid import UUID
 
-from fence.core.credentials import Credential
+from fence import loading
+from fence.core.credentials import Credential, sightings
+from fence.core.jsontext import Json
+from fence.core.masking import mask_value, secrets_in
+from fence.db import sql
 from fence.db.sql import Batch
 from fence.models import Claim
+from fence.vault import vault_of
 
 _CLAIM = """
 INSERT INTO fence_claim (tenant_id, slot, digest, kind, path)
@@ -37,3 +42,10 @@ def stage_claims(batch: Batch, tenant_id: UUID, claims: list[Filed]) -> None:
 def _claim(slot: int, digest: str, kind: str, path: str = "") -> Filed:
     # A field's name may hold NUL or a lone surrogate, which a text column cannot.
     return {"slot": slot, "digest": digest, "kind": kind, "path": json.dumps(path)}
+
+
+def masked(tenant_id: UUID, words: Json) -> Json:
+    """What a person wrote, without the secrets that it shows by their form or that an effect has used."""
+    key = vault_of(tenant_id).fingerprint_key
+    [(known,)] = sql.rows(loading.KNOWN, {"tenant": tenant_id, "digests": sql.tokens(sightings("", {"": words}, key))})
+    return mask_value(words, key, {*(known or ()), *secrets_in(words, key)})

@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from fence import live, loading, queries
 from fence.actions import questions
-from fence.actions.claims import secrets_of, stage_claims
+from fence.actions.claims import masked, secrets_of, stage_claims
 from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
 from fence.core import jsontext
@@ -25,7 +25,7 @@ from fence.models import Effect, Role
 from fence.vault import vault_of
 
 _PERMIT = f"""
-SELECT e.slot, e.thread_id, e.tool, e.state, e.holder, e.attempts, e.result IS NOT NULL OR e.arguments IS NULL,
+SELECT e.slot, e.thread_id, e.tool, e.state, e.holder, e.attempts, e.result IS NOT NULL, e.arguments IS NULL,
        e.lease_until <= clock_timestamp(), extract(epoch FROM clock_timestamp())::float8,
        (SELECT revoked IS NULL FROM fence_agentkey WHERE id = %(key)s),
        (SELECT policy_id FROM fence_tenant WHERE id = %(tenant)s), ({loading.KNOWN}),
@@ -63,7 +63,8 @@ class _Permit:
     state: State
     holder: bool
     retried: bool
-    has_result: bool  # or has been erased
+    has_result: bool
+    erased: bool
     lapsed: bool
     now: float
     policy_id: UUID | None
@@ -89,7 +90,7 @@ def report_outcome(agent: Attested, effect_id: UUID, report: Report) -> State:
         usable = outcome is State.COMMITTED or (outcome is State.UNKNOWN and report.result is not None)
         usable = usable and not (report.result_omitted or report.error)
         commits = state is State.COMMITTED and permit.state is not State.COMMITTED
-        replaces = commits or (usable and not permit.has_result)
+        replaces = commits or (usable and not permit.has_result and not permit.erased)
         if permit.first_report is not None and state is permit.state and not replaces:
             return state  # sent again
 
@@ -107,7 +108,7 @@ def report_outcome(agent: Attested, effect_id: UUID, report: Report) -> State:
             "outcome": outcome.value,
             "state": state.value,
         }
-        payload = mask_value(told, vault.fingerprint_key, permit.known | secrets)
+        payload = None if permit.erased else mask_value(told, vault.fingerprint_key, permit.known | secrets)
         entries.stage(batch, agent, entries.Draft("outcome", data, payload, at=permit.now))
         batch.run()
         # An effect that commits within its lease is in no review that this would answer.
@@ -133,13 +134,14 @@ def _lock(agent: Attested, effect_id: UUID, receipt: str, sought: list[str]) -> 
     found = sql.rows(_PERMIT, {**parameters, "digests": sql.tokens(sought)})
     if not found:
         raise not_found("effect")
-    slot, thread_id, tool, state, holder, attempts, has_result, lapsed, now, usable, policy_id, known, answer = found[0]
+    slot, thread_id, tool, state, holder, attempts, has_result, erased, lapsed, now = found[0][:10]
+    usable, policy_id, known, answer = found[0][10:]
     if not usable:
         raise key_revoked()
     if answer_id is None or answer is None or answer[0] != slot or answer[1]:
         raise invalid("The receipt is not this agent's permit to run this effect.", "invalid_receipt")
     return _Permit(
-        slot, thread_id, tool, State(state), holder == answer_id, attempts > 1, has_result, lapsed, now,
+        slot, thread_id, tool, State(state), holder == answer_id, attempts > 1, has_result, erased, lapsed, now,
         policy_id, set(known or ()), answer_id, answer[2],
     )  # fmt: skip
 
@@ -178,7 +180,7 @@ def resolve(actor: Actor, effect: Effect, outcome: State, result: Json, note: st
     effect.save(update_fields=["state", "result"])
     secrets = secrets_in(result, vault.fingerprint_key)
     stage_claims(batch, actor.tenant_id, secrets_of(effect.slot, secrets))
-    payload = {"result": mask_value(result, vault.fingerprint_key, secrets), "note": note}
+    payload = masked(actor.tenant_id, {"result": None if effect.arguments is None else result, "note": note})
     entries.stage(batch, actor, entries.Draft("resolution", _subject(effect), payload))
     batch.run()
     questions.close_about(effect)

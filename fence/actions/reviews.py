@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from fence import loading, queries
 from fence.actions import outcomes, proposals, questions
+from fence.actions.claims import masked
 from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
 from fence.core.compare import Likeness
@@ -136,11 +137,11 @@ def _chosen_effect(review: Review, effect_id: UUID | None) -> Effect:
 def _conclude(actor: Actor | Attested, review: Review, choice: Choice, same_as: Effect | None) -> None:
     lasts = {"approve": settings.ACRFENCE_APPROVAL_SECONDS, "deny": settings.ACRFENCE_DENIAL_SECONDS}
     review.state, review.decided = DECISIONS[choice.decision], timezone.now()
-    review.decided_by, review.note = actor.name, choice.note
+    review.decided_by, review.note = actor.name, masked(review.tenant_id, choice.note)
     review.expires = review.decided + timedelta(seconds=lasts.get(choice.decision, 0))
     review.save(update_fields=["state", "decided", "decided_by", "note", "expires"])
     data = {"decision": choice.decision, "fingerprint": review.fingerprint, "effect": same_as and same_as.id}
-    entries.append(actor, "decision", questions.subject(review) | data, {"note": choice.note})
+    entries.append(actor, "decision", questions.subject(review) | data, {"note": review.note})
     questions.changed(review)
 
 

@@ -1,5 +1,6 @@
 """The two-person rule."""
 
+from fence.actions.claims import masked
 from fence.actors import Actor
 from fence.errors import conflict
 from fence.ledger import entries
@@ -17,5 +18,5 @@ def agreed(actor: Actor, subject: str, about: dict[str, object], note: str) -> b
     Vote.objects.create(tenant_id=actor.tenant_id, subject=subject, holder=actor.holder, name=actor.name)
     if len(holders) + 1 >= needed:
         return True
-    entries.append(actor, "vote", about, {"note": note})
+    entries.append(actor, "vote", about, {"note": masked(actor.tenant_id, note)})
     return False

@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from fence.api.views import access, agents, analyzer, calls, effects, entries, meta, policies, reviews
+from fence.api.views import access, agents, analyzer, audit, calls, effects, entries, meta, policies, reviews
 
 urlpatterns = [
     path("calls", calls.CallsView.as_view()),
@@ -35,6 +35,15 @@ urlpatterns = [
     path("tokens/<str:id>", access.TokenView.as_view()),
     path("members", access.MembersView.as_view()),
     path("members/<str:id>", access.MemberView.as_view()),
+    path("export", audit.ExportView.as_view()),
+    path("erasures", audit.ErasuresView.as_view()),
+    path("retention", audit.RetentionView.as_view()),
+    path("ledger", audit.LedgerView.as_view()),
+    path("ledger/key", audit.LedgerKeyView.as_view()),
+    path("ledger/key/rotation", audit.RotationView.as_view()),
+    path("ledger/checkpoint", audit.CheckpointView.as_view()),
+    path("ledger/proofs/inclusion", audit.InclusionView.as_view()),
+    path("ledger/proofs/consistency", audit.ConsistencyView.as_view()),
     path("ledger/entries", entries.EntriesView.as_view()),
     path("openapi.json", meta.openapi),
     re_path("", meta.no_route),

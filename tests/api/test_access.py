@@ -58,6 +58,16 @@ ROUTES = {
     "GET /members": ("auditor", None),
     "PATCH /members/{member}": ("owner", lambda t: {"role": "auditor"}),
     "DELETE /members/{member}": ("owner", None),
+    "GET /export": ("auditor", None),
+    "POST /erasures": ("owner", lambda t: {"before": "2020-01-01T00:00:00Z"}),
+    "GET /retention": ("auditor", None),
+    "PUT /retention": ("owner", lambda t: {"days": 30}),
+    "GET /ledger": ("auditor", None),
+    "GET /ledger/key": ("auditor", None),
+    "POST /ledger/key/rotation": ("owner", None),
+    "GET /ledger/checkpoint": ("auditor", None),
+    "GET /ledger/proofs/inclusion?position=0&size=2": ("auditor", None),
+    "GET /ledger/proofs/consistency?old=1&size=2": ("auditor", None),
     "GET /ledger/entries": ("auditor", None),
 }
 
@@ -87,7 +97,7 @@ def furnish(owner, agent):
 
 def test_the_table_and_the_openapi_document_have_every_route():
     def shape(route):
-        return re.sub(r"[{<].*?[}>]", "_", route)
+        return re.sub(r"[{<].*?[}>]", "_", route.partition("?")[0])
 
     served = {
         shape(f"{method.upper()} /{url.pattern}")

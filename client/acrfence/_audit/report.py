@@ -1,0 +1,86 @@
+"""A short plain-text report for an auditor."""
+
+import json
+import shutil
+from collections import Counter
+from typing import Any, TextIO
+
+from acrfence._audit.bundle import Members, Verified
+
+_ACTS = ("decision", "vote", "resolution", "erasure", "retention", "policy", "checkpoint_key")
+
+
+class Report:
+    """People's acts wait in `spool`, so that memory stays small and nothing is written about a bad bundle."""
+
+    def __init__(self, spool: TextIO) -> None:
+        self._spool = spool
+        self._counts: dict[str, Counter[str]] = {
+            title: Counter() for title in ("Entries", "Verdicts", "Outcomes", "Payloads", "Decisions")
+        }
+        self._first = self._last = ""
+        self._attested = 0
+
+    def hear(self, line: Members, entry: Members) -> None:
+        kind, data, at, actor = entry["kind"], entry["data"], entry["at"], entry["actor"]
+        self._first, self._last = min(self._first or at, at), max(self._last, at)
+        self._attested += "attestation" in entry
+        self._counts["Entries"][kind] += 1
+        self._counts["Payloads"][line["payload_state"]] += 1
+        if kind == "verdict":
+            self._counts["Verdicts"][f"{data['verdict']} ({data['reason']})"] += 1
+        elif kind == "outcome":
+            self._counts["Outcomes"][data["outcome"]] += 1
+        elif kind in _ACTS:
+            who = f"{actor['type']} {_quoted(actor['name'])} ({actor['id']})"
+            if kind == "decision":
+                self._counts["Decisions"][f"{data['decision']} by {who}"] += 1
+            self._spool.write(_printable(f"  {at[:19]}Z  entry {line['position']}  {who}  {_act(kind, data)}") + "\n")
+            if note := json.loads(line.get("payload", "{}")).get("note"):
+                self._spool.write(_printable(f"      note: {_quoted(note)}") + "\n")
+
+    def write(self, out: TextIO, verified: Verified) -> None:
+        header, earlier = verified.header, verified.earlier_size
+        facts = {
+            "Result": "the bundle is whole",
+            "Tenant": header["tenant"],
+            "Signed by": header["key"],
+            "Asked for": f"{header['since'] or 'the beginning'} to {header['until'] or 'the time of export'}",
+            "Period": f"{self._first} to {self._last}" if self._first else "no entries",
+            "Entries": f"{header['stop'] - header['start']} of {header['size']}, from position {header['start']}",
+            "Agent signatures": f"{self._attested} checked",
+            "Earlier checkpoint": "none was given" if earlier is None else f"its {earlier} entries are unchanged",
+        }
+        out.write("ACRFence audit report\n\n")
+        out.writelines(_printable(f"{name:<20}{value}") + "\n" for name, value in facts.items())
+        for title, counts in self._counts.items():
+            out.write(f"\n{title}\n" if counts else "")
+            out.writelines(_printable(f"{count:>10}  {name}") + "\n" for name, count in sorted(counts.items()))
+        out.write("\nWho did what\n" + ("" if self._spool.tell() else "  nothing in this period\n"))
+        self._spool.seek(0)
+        shutil.copyfileobj(self._spool, out)
+        out.write(f"\nCheckpoint\n{verified.checkpoint}")
+
+
+def _act(kind: str, data: Members) -> str:
+    about = ", ".join(f"{name} {data[name]}" for name in ("reason", "thread", "review", "effect") if name in data)
+    call = f"{_quoted(data['tool'])} " if "tool" in data else ""
+    if kind in ("decision", "vote"):
+        return f"{data.get('decision', 'first approval')}: {call}({about})"
+    if kind == "resolution":
+        return f"resolved as {data['state']}: {call}({about})"
+    if kind == "erasure":
+        scope = f"of thread {data['thread']}" if "thread" in data else f"from before {data['before']}"
+        return f"erased {data['payloads']} payloads {scope}"
+    if kind == "retention":
+        return f"set retention to {data['days']} days" if "days" in data else "turned retention off"
+    return f"put policy version {data['version']} in force" if kind == "policy" else "rotated the checkpoint key"
+
+
+def _quoted(text: Any) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _printable(text: str) -> str:
+    """A name or a note must not pass for a line of the report, or steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

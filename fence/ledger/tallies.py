@@ -1,0 +1,49 @@
+"""Counters in the database, so that every process and node reports the same figures."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import Sum
+
+from fence.db.scope import across_tenants
+from fence.models import Tally
+
+SERVICE = UUID(int=0)
+
+# A counter's name, and the values of its labels.
+Series = tuple[str, str]
+
+# In one order, or two processes could deadlock.
+_ADD = """
+INSERT INTO fence_tally (tenant_id, name, labels, value)
+SELECT %s, * FROM unnest(%s::text[], %s::text[], %s::float8[]) ORDER BY 2, 3
+ON CONFLICT (tenant_id, name, labels) DO UPDATE SET value = fence_tally.value + excluded.value
+"""
+
+
+def series_of(entry: dict[str, Any]) -> Iterator[Series]:
+    """What an entry counts towards. Labels come only from the fence's own words, never from a caller's."""
+    kind, data = entry["kind"], entry["data"]
+    yield "entries", kind
+    if kind == "verdict":
+        yield "verdicts", f"{data['verdict']} {data['reason']}"
+    elif kind in ("outcome", "lapse"):
+        yield "outcomes", data.get("outcome", "lapsed")
+    elif kind == "decision":
+        yield "decisions", data["decision"]
+    elif kind == "finding":
+        yield "findings", f"{data.get('conclusion') or 'none'} {data.get('problem') or 'none'}"
+
+
+def add(tenant_id: UUID, amounts: Mapping[Series, float]) -> None:
+    names, labels = [name for name, _ in amounts], [labels for _, labels in amounts]
+    with connection.cursor() as cursor:
+        cursor.execute(_ADD, [tenant_id, names, labels, [float(amount) for amount in amounts.values()]])
+
+
+def totals() -> dict[Series, float]:
+    with across_tenants():
+        rows = Tally.objects.everywhere().values_list("name", "labels").annotate(total=Sum("value"))
+        return {(name, labels): total for name, labels, total in rows}

@@ -12,7 +12,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render
 
+from fence import queries
 from fence.actors import Actor
+from fence.core.policy import Policy
 from fence.db.scope import across_tenants, acting_for
 from fence.errors import Refused, not_found
 from fence.models import Member, Role, Tenant
@@ -45,7 +47,8 @@ class Tenancy:
 
     def switch(self, member: Member) -> None:
         self.member = member
-        if self._request.session.get(_SESSION_KEY) != str(member.tenant_id):
+        # A live update of a tab in the background is no choice of the person's.
+        if "X-Live" not in self._request.headers and self._request.session.get(_SESSION_KEY) != str(member.tenant_id):
             self._request.session[_SESSION_KEY] = str(member.tenant_id)
 
     def follow(self, model: type[TenantRow], key: object) -> None:
@@ -65,6 +68,7 @@ class PageRequest(HttpRequest):
     tenancy: Tenancy
     tenant: Tenant
     actor: Actor
+    policy: Policy
 
 
 def page(
@@ -90,6 +94,7 @@ def page(
                     return redirect("/tenants")
                 request.tenant, request.actor = member.tenant, Actor.of_member(member)
                 request.actor.require(role, "open this page" if request.method == "GET" else "do this")
+                request.policy = queries.policy_by_id(member.tenant_id, member.tenant.policy_id)
                 with acting_for(member.tenant_id):
                     return view(request, **arguments)
             except Refused as refusal:
@@ -112,8 +117,5 @@ def _member(request: PageRequest, pinned: bool) -> Member | None:
         member = request.tenancy.find(named)
         if member is None:
             raise not_found("page")
-        if "X-Live" in request.headers:
-            request.tenancy.member = member
-        else:
-            request.tenancy.switch(member)
+        request.tenancy.switch(member)
     return request.tenancy.member

@@ -2,12 +2,28 @@
 
 from django.urls import URLPattern, URLResolver, include, path
 
-from console.views import inbox, tenants
+from console.accounts import views as accounts
+from console.views import inbox, ledger, members, overview, tenants, threads
 
 urlpatterns: list[URLPattern | URLResolver] = [
     path("", tenants.home),
     path("inbox", inbox.inbox),
+    path("attention", inbox.attention),
+    path("reviews/<uuid:key>", inbox.review),
+    path("effects/<uuid:key>", inbox.effect),
+    path("threads", threads.threads),
+    path("threads/<int:key>", threads.thread),
+    path("overview", overview.overview),
+    path("ledger", ledger.ledger),
+    path("ledger/<uuid:key>", ledger.entry),
+    path("members", members.people),
+    path("members/<uuid:key>", members.change),
+    path("invitations/<uuid:key>/withdrawal", members.withdraw),
+    path("join", tenants.join),
     path("tenants", tenants.tenants),
     path("tenants/switch", tenants.switch),
+    path("accounts/email/", accounts.email),
+    path("accounts/confirm-email/<str:key>/", accounts.confirm_email),
+    path("accounts/reset", accounts.reset),
     path("accounts/", include("allauth.urls")),
 ]

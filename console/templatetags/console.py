@@ -1,13 +1,34 @@
-"""`{% load console %}`: icons, times and snippets."""
+"""`{% load console %}`: icons, times, snippets, and agents' text."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from django import template
+from django.conf import settings
+from django.http import HttpRequest
 from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
 
+from console.showing import text, words
+from console.showing.calls import shorten
+from fence.core import jsontext
+from fence.core.jsontext import Json
+
 register = template.Library()
+
+_MOST_LINES = 20
+_FIRST_CALL = """\
+from acrfence import Fence
+
+fence = Fence()
+
+@fence.tool(on_hold="wait")
+def transfer(to: str, amount: int) -> str:
+    return f"paid {to} {amount}"
+
+with fence.thread("first-try", receipts=[]):
+    print(transfer("Bob", 500))"""
 
 
 @register.simple_tag
@@ -57,3 +78,57 @@ def snippet(text: str) -> str:
         '<button type="button" class="button small" data-copy>Copy</button></div>',
         text,
     )
+
+
+register.filter("reveal", lambda value: text.reveal(str(value)))
+register.filter("spell_out", lambda value: text.spell_out(str(value)))
+
+
+@register.filter
+def label(word: str) -> str:
+    return words.label(word).text
+
+
+@register.filter
+def badge(word: str) -> str:
+    return format_html('<span class="badge {1}">{0}</span>', *words.label(word))
+
+
+@register.filter
+def compact(value: Json) -> str:
+    return shorten(value if isinstance(value, str) else jsontext.dumps(value).decode(), 600)
+
+
+@register.filter
+def context_facts(context: dict[str, Json]) -> list[tuple[str, list[str]]]:
+    """A call's context as names and lines. Its shape is up to the agent, so none is assumed."""
+    facts: list[tuple[str, Json]] = []
+    for name, value in context.items():
+        facts += value.items() if name in ("process", "runtime") and isinstance(value, dict) else [(name, value)]
+    return [(shorten(name, 30), _lines(value)) for name, value in facts[:_MOST_LINES] if value not in (None, "", [])]
+
+
+def _lines(value: Json) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    lines = [
+        ", ".join(f"{name}: {compact(part)}" for name, part in item.items()) if isinstance(item, dict) else compact(item)
+        for item in items[:_MOST_LINES]
+    ]
+    return [shorten(line, 600) for line in lines] + [f"and {len(items) - len(lines)} more"] * (len(items) > len(lines))
+
+
+@register.filter
+def unless_live(messages: Iterable[object], request: HttpRequest) -> Iterable[object]:
+    """Reading a message uses it up, and nobody sees what a live update reads."""
+    return () if "X-Live" in request.headers else messages
+
+
+@register.simple_tag
+def enrolment() -> str:
+    exports = f"export ACRFENCE_URL={settings.ACRFENCE_PUBLIC_URL}\nexport ACRFENCE_ADMIN_TOKEN=your-token"
+    return snippet(f'{exports}\nexport "$(acrfence enroll my-agent)"')
+
+
+@register.simple_tag
+def first_call() -> str:
+    return snippet(_FIRST_CALL)

@@ -1,0 +1,1 @@
+"""Turning rows into what a page shows. Nothing here writes."""

@@ -1,0 +1,61 @@
+"""What the console calls each reason and state, and in which tone."""
+
+from typing import NamedTuple
+
+
+class Label(NamedTuple):
+    text: str
+    tone: str
+
+
+_LABELS = {
+    "fork": Label("Fork", "warn"),
+    "credential_reuse": Label("Credential reuse", "bad"),
+    "outcome_unknown": Label("Unknown outcome", "info"),
+    "unsure": Label("Unsure", "info"),
+    "analysing": Label("Analysing", "info"),
+    "twin": Label("Twin", "warn"),
+    "key_conflict": Label("Key conflict", "warn"),
+    "approval_required": Label("Needs approval", "plain"),
+    "ledger_rollback": Label("Ledger rollback", "bad"),
+    "fork_denied": Label("Fork denied", "bad"),
+    "open": Label("Waiting", "warn"),
+    "approved": Label("Approved", "good"),
+    "used": Label("Approved and run", "good"),
+    "replayed": Label("Same action", "info"),
+    "denied": Label("Denied", "bad"),
+    "execute": Label("Execute", "good"),
+    "replay": Label("Replay", "info"),
+    "hold": Label("Hold", "warn"),
+    "block": Label("Block", "bad"),
+    "committed": Label("Committed", "good"),
+    "unknown": Label("Unknown", "warn"),
+}
+
+WHY = {
+    "fork": "It was rewound past an action that really happened, and now wants to do something different.",
+    "credential_reuse": "The call carries a one-time credential that an earlier action already spent.",
+    "outcome_unknown": "It tried this before, and nobody knows whether that attempt took effect.",
+    "unsure": "This may be a reworded repeat of an earlier action; the rules cannot tell.",
+    "twin": "It made an identical call in the same turn, and may not mean both.",
+    "key_conflict": "An earlier action has the same business key but other details.",
+    "approval_required": "Policy says that this tool always needs approval.",
+    "ledger_rollback": (
+        "It holds a receipt that the ledger has no record of, so the fence's own database was rolled back "
+        "and may have forgotten actions."
+    ),
+}
+
+# What an earlier effect is to the call under review.
+RELATION = {
+    "fork": "Forgotten by the agent",
+    "credential_reuse": "Where the credential was spent",
+    "outcome_unknown": "The earlier attempt",
+    "unsure": "Possibly the same action",
+    "twin": "Its twin",
+    "key_conflict": "Same business key",
+}
+
+
+def label(word: str) -> Label:
+    return _LABELS.get(word) or Label(word.replace("_", " ").capitalize(), "plain")

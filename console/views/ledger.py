@@ -1,0 +1,116 @@
+"""Searching the ledger, reading one entry, and exporting."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.db.models import Q, QuerySet
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from console.paging import paged
+from console.tenancy import PageRequest, page
+from fence import queries
+from fence.core import jsontext
+from fence.core.jsontext import Json
+from fence.core.types import Verdict
+from fence.ids import first_id_at
+from fence.ledger import sealing
+from fence.ledger.entries import payloads
+from fence.models import Agent, Entry, Link, Thread, Unsealed
+
+
+class Filters(forms.Form):
+    q = forms.CharField(label="Search", required=False, max_length=500)
+    agent = forms.ChoiceField(required=False)
+    tool = forms.CharField(required=False, max_length=500)
+    thread = forms.CharField(required=False, max_length=500)
+    verdict = forms.ChoiceField(required=False, choices=[("", "Any"), *((v, v.capitalize()) for v in Verdict)])
+    since = forms.DateTimeField(label="From (UTC)", required=False, widget=forms.TextInput({"type": "datetime-local"}))
+    until = forms.DateTimeField(label="To (UTC)", required=False, widget=forms.TextInput({"type": "datetime-local"}))
+
+    def __init__(self, request: PageRequest) -> None:
+        super().__init__(request.GET)
+        self._tenant_id = request.tenant.id
+        self.agents = dict(Agent.objects.of(self._tenant_id).order_by("name").values_list("id", "name"))
+        self.fields["agent"].choices = [("", "Any"), *self.agents.items()]  # type: ignore[attr-defined]
+        self.fields["q"].widget.attrs |= {"placeholder": "A name, a reason or an id", "data-key": "/"}
+
+    def entries(self) -> QuerySet[Entry]:
+        rows, threads = Entry.objects.of(self._tenant_id), Thread.objects.of(self._tenant_id).values("id")
+        if not self.is_valid():
+            return rows.none()
+        given = {name: value for name, value in self.cleaned_data.items() if value}
+        rows = rows.filter(**{name: given[name] for name in ("agent", "tool", "verdict") if name in given})
+        if "thread" in given:
+            rows = rows.filter(thread_id__in=threads.filter(name=given["thread"]))
+        # An id begins with its time, and unlike the time it is indexed.
+        if "since" in given:
+            rows = rows.filter(id__gte=first_id_at(given["since"].timestamp()))
+        if "until" in given:
+            rows = rows.filter(id__lt=first_id_at(given["until"].timestamp()))
+        return rows.filter(self._matching(given["q"], threads)) if "q" in given else rows
+
+    def _matching(self, sought: str, threads: QuerySet[Any]) -> Q:
+        try:
+            key = UUID(sought)
+        except ValueError:
+            word = sought.lower().replace(" ", "_")
+            agents = [agent for agent, name in self.agents.items() if sought.lower() in name.lower()]
+            names = Q(tool__icontains=sought) | Q(thread_id__in=threads.filter(name__icontains=sought))
+            return names | Q(agent_id__in=agents) | Q(kind=word) | Q(verdict=word) | Q(reason=word)
+        return Q(id=key) | Q(effect_id=key) | Q(review_id=key) | Q(agent_id=key)
+
+
+@page(methods=("GET",))
+def ledger(request: PageRequest) -> HttpResponse:
+    filters, tenant_id = Filters(request), request.tenant.id
+    shown = paged(request, filters.entries())
+    threads = Thread.objects.of(tenant_id).filter(id__in={entry.thread_id for entry in shown.rows})
+    names = dict(threads.values_list("id", "name"))
+    rows = [
+        {"entry": entry, "thread": names.get(entry.thread_id or 0), **_described(entry)} for entry in shown.rows
+    ]
+    size, head = sealing.head(tenant_id)
+    chain = {"size": size, "head": head.hex(), "pending": Unsealed.objects.of(tenant_id).count()}
+    context = {"filters": filters, "page": shown, "rows": rows, "chain": chain}
+    return render(request, "console/ledger.html", context, status=200 if filters.is_valid() else 400)
+
+
+@page(methods=("GET",), of=Entry)
+def entry(request: PageRequest, key: UUID) -> HttpResponse:
+    found = queries.one(Entry.objects.of(request.tenant.id), key, "entry")
+    record, payload = jsontext.loads_stored(bytes(found.body)), payloads(request.tenant.id, [key]).get(key)
+    link = Link.objects.of(request.tenant.id).filter(entry_id=key).first()
+    context = {
+        "entry": found,
+        "record": "".join(_indented(record)),
+        "payload": payload and "".join(_indented(payload)),
+        "erased": payload is None and "payload_sha256" in record,
+        "link": link and {"position": link.position, "hash": bytes(link.hash).hex()},
+    }
+    return render(request, "console/entry.html", context | _described(found))
+
+
+def _described(entry: Entry) -> dict[str, str]:
+    record = jsontext.loads_stored(bytes(entry.body))
+    data = record["data"]
+    said = [data.get(name) for name in ("decision", "action", "state")]
+    detail = next(filter(None, said), entry.reason)
+    named = data.get("name") or (f"version {data['version']}" if "version" in data else "")
+    return {"actor": record["actor"]["name"], "detail": str(detail).replace("_", " "), "named": named}
+
+
+def _indented(value: Json, margin: str = "\n") -> Iterator[str]:
+    """Like json.dumps with an indent, but exact for decimals."""
+    if isinstance(value, dict | list) and value:
+        named = isinstance(value, dict)
+        yield "{" if named else "["
+        for number, item in enumerate(value):
+            yield f"{',' if number else ''}{margin}  {json.dumps(item, ensure_ascii=False) + ': ' if named else ''}"
+            yield from _indented(value[item] if named else item, margin + "  ")
+        yield margin + ("}" if named else "]")
+    else:
+        yield json.dumps(value, ensure_ascii=False) if isinstance(value, str) else jsontext.dumps(value).decode()

@@ -1,0 +1,16 @@
+"""What the fence has been doing."""
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from console.showing import figures
+from console.tenancy import PageRequest, page
+from fence.models import Thread
+
+
+@page(methods=("GET",))
+def overview(request: PageRequest) -> HttpResponse:
+    period = request.GET.get("period", "")
+    period = period if period in figures.PERIODS else "day"
+    context = {"period": period, "periods": figures.PERIODS, "used": Thread.objects.of(request.tenant.id).exists()}
+    return render(request, "console/overview.html", context | figures.overview(request.tenant.id, period))

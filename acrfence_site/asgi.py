@@ -11,6 +11,7 @@ _django = get_wsgi_application()
 
 from acrfence_site.web import bridge, requests  # noqa: E402
 from acrfence_site.web.protocol import Receive, Scope, Send  # noqa: E402
+from console import consumers  # noqa: E402
 from fence.api import hot, polling  # noqa: E402
 
 # Threads of their own, so that exports and pages never hold up an agent, nor any of them a probe.
@@ -25,7 +26,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "http":
         await requests.traced(_http, scope, receive, send)
     elif scope["type"] == "websocket":
-        await _websocket(scope, receive, send)
+        await consumers.application(scope, receive, send)
 
 
 async def _http(scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,8 +39,3 @@ async def _http(scope: Scope, receive: Receive, send: Send) -> None:
         await _probes(scope | {"headers": [(b"host", _PUBLIC_HOST)]}, receive, send)
     else:
         await _pages(scope, receive, send)
-
-
-async def _websocket(scope: Scope, receive: Receive, send: Send) -> None:
-    await receive()
-    await send({"type": "websocket.close"})

@@ -13,6 +13,7 @@ COMMANDS = {
     "up": ("acrfence_site.commands.up", "run everything on this machine, with no set-up"),
     "demo": ("acrfence_site.demo", "run the rollback attacks without the fence and with it"),
     "tenant": ("acrfence_site.commands.tenant", "create a tenant and its owner's token"),
+    "account": ("acrfence_site.commands.account", "print a link that invites an owner or resets a password"),
     "migrate": ("acrfence_site.commands.migrate", "bring the database up to date"),
     "web": ("acrfence_site.commands.web", "serve HTTP, as one part of a deployment"),
     "worker": ("acrfence_site.commands.worker", "run tasks, sweeps and the sealer, as one part of a deployment"),

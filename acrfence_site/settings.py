@@ -186,6 +186,8 @@ CACHES = {
 
 ALLAUTH_TRUSTED_PROXY_COUNT = env.integer("ACRFENCE_PROXY_COUNT", 0, least=0, most=10)
 ACCOUNT_ADAPTER = "console.accounts.adapters.AccountAdapter"
+ACCOUNT_FORMS = {"signup": "console.accounts.forms.SignupForm", "reset_password": "console.accounts.forms.ResetForm"}
+ACCOUNT_EMAIL_UNKNOWN_ACCOUNTS = False
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_EMAIL_VERIFICATION = "optional" if EMAIL_HOST else "none"
@@ -193,5 +195,6 @@ ACCOUNT_EMAIL_SUBJECT_PREFIX = "[ACRFence] "
 ACCOUNT_SESSION_REMEMBER = True
 MFA_TOTP_ISSUER = "ACRFence"
 MFA_ALLOW_UNVERIFIED_EMAIL = True
+SOCIALACCOUNT_FORMS = {"signup": "console.accounts.forms.SocialSignupForm"}
 SOCIALACCOUNT_AUTO_SIGNUP = False
 SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [ACRFENCE_OIDC] if ACRFENCE_OIDC else []}}

@@ -10,6 +10,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("inbox", inbox.inbox),
     path("attention", inbox.attention),
     path("reviews/<uuid:key>", inbox.review),
+    path("reviews/<uuid:key>/proposal", inbox.propose),
     path("effects/<uuid:key>", inbox.effect),
     path("threads", threads.threads),
     path("threads/<int:key>", threads.thread),

@@ -1,12 +1,17 @@
 """`acrfence-server demo`: the two attacks of the ACRFence paper, without the fence and with it."""
 
 import argparse
+import contextlib
 import importlib.util
 import signal
 import sys
 import time
+from typing import TYPE_CHECKING
 
 from acrfence_site.errors import SetupError
+
+if TYPE_CHECKING:
+    from acrfence_site.demo.stage import Stage
 
 _NO_CLIENT = """The demo's agent uses the client distribution, acrfence, which is not installed.
 Install it beside the server: `pip install ./client` in a checkout, or from its wheel."""
@@ -19,13 +24,14 @@ def run(argv: list[str]) -> int:
         description="Kill and restore a scripted agent, without the fence and with it, and count the bank's books. "
         "It uses a temporary server of its own and needs no API key.",
     )
-    parser.parse_args(argv)
+    parser.add_argument("--serve", action="store_true", help="then stay up, with live reviews to try in the console")
+    options = parser.parse_args(argv)
     if importlib.util.find_spec("acrfence") is None:
         print(_NO_CLIENT, file=sys.stderr)
         return 2
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _play()
+        return _play(options.serve)
     except SetupError as error:
         print(f"The demo could not be run. {error}", file=sys.stderr)
         return 2
@@ -35,7 +41,7 @@ def run(argv: list[str]) -> int:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _play() -> int:
+def _play(serve: bool) -> int:
     from acrfence_site.demo import trials
     from acrfence_site.demo.stage import Stage
 
@@ -54,4 +60,19 @@ def _play() -> int:
         if not faults:
             print(f"The rewound agent was told:\n{fenced.refusal}\n")
             print(f"The fence held ({time.monotonic() - started:.0f} s).", flush=True)
+        if serve and not faults:
+            _serve(stage)
         return 1 if faults else 0
+
+
+def _serve(stage: "Stage") -> None:
+    from acrfence_site.demo.reviews import open_reviews
+
+    with contextlib.suppress(KeyboardInterrupt):
+        print("\nStarting agents that run into each kind of review.", flush=True)
+        open_reviews(stage.url, stage.admin_token, stage.directory / "spool")
+        link = stage.command("account", "invite", "--tenant", "demo").strip()
+        print(f"\nThey are waiting for you. Open this link, and make an account with any address:\n\n  {link}\n")
+        print("Ctrl-C stops the server and deletes its data.", flush=True)
+        while True:
+            time.sleep(3600)

@@ -4,13 +4,19 @@ from pathlib import Path
 
 from django.conf import settings
 
+from fence.actions.invitations import invite
 from fence.actions.tenants import create_tenant
+from fence.actors import Actor
 from fence.db.scope import across_tenants
 from fence.errors import Refused
-from fence.models import Tenant
+from fence.models import Role, Tenant
 
 _TEXT = """\
 Welcome to ACRFence. Its data and master key are in {data_dir}; back that folder up.
+
+Open this link to create your account in the console. It works once; `acrfence-server account invite` prints another:
+
+  {link}
 
 This is the owner's token for the tenant "default". It is shown only this once:
 
@@ -33,4 +39,5 @@ def greeting(data_dir: Path) -> str | None:
         created = create_tenant("default")
     except Refused:  # another node on the same database was first
         return None
-    return _TEXT.format(data_dir=data_dir, url=settings.ACRFENCE_PUBLIC_URL, token=created.admin_token)
+    link = invite(Actor.system(created.tenant.id, "operator"), "", Role.OWNER).url
+    return _TEXT.format(link=link, data_dir=data_dir, url=settings.ACRFENCE_PUBLIC_URL, token=created.admin_token)

@@ -51,7 +51,9 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             return False
         return True
 
-    def add_message(self, request: HttpRequest, level: int, message_template: str = "", *rest: Any, **more: Any) -> None:
+    def add_message(
+        self, request: HttpRequest, level: int, message_template: str = "", *rest: Any, **more: Any
+    ) -> None:
         if not message_template.endswith(("logged_in.txt", "logged_out.txt")):
             super().add_message(request, level, message_template, *rest, **more)
 

@@ -14,7 +14,7 @@ from fence.actors import Actor
 from fence.core.compare import compare
 from fence.core.jsontext import Json
 from fence.core.policy import Policy
-from fence.core.types import UNDECIDED, Reason, State
+from fence.core.types import UNDECIDED, Reason, ReviewState, State
 from fence.ledger.entries import payloads
 from fence.models import Claim, Effect, Entry, Review, Role, Vote
 from fence.vault import vault_of
@@ -63,6 +63,12 @@ class Case:
     @property
     def why(self) -> list[str]:
         return [words.WHY[reason] for reason in self.reasons if reason in words.WHY]
+
+    @property
+    def teaches(self) -> bool:
+        """Whether the decision says how two calls compare, which a policy could say next time."""
+        approved = self.review.decided is not None and self.review.state != ReviewState.DENIED
+        return self.review.state == ReviewState.REPLAYED or (approved and Reason.UNSURE in self.reasons)
 
     @property
     def unlisted(self) -> int:

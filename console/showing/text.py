@@ -16,7 +16,9 @@ _MOST_MARKS = 200
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp", "Zs"}
 # Variation selectors, fillers and blanks, which Unicode files under marks, letters and symbols.
-_BLANKS = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_BLANKS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 _ORDINARY = re.compile(r"[ -~\n]*")
 _TELLING = re.compile(r"[A-Za-z0-9.@/:_-]+")
 _SECRET = re.compile(r"\[secret:[0-9a-f]{8}\]")

@@ -56,6 +56,12 @@ RELATION = {
     "key_conflict": "Same business key",
 }
 
+OPINION = {
+    "replay": "The same action.",
+    "fork": "A different action.",
+    "credential_reuse": "A different action that reuses a credential.",
+}
+
 
 def label(word: str) -> Label:
     return _LABELS.get(word) or Label(word.replace("_", " ").capitalize(), "plain")

@@ -90,6 +90,11 @@ def label(word: str) -> str:
 
 
 @register.filter
+def opinion(conclusion: str) -> str:
+    return words.OPINION.get(conclusion, "It cannot tell.")
+
+
+@register.filter
 def badge(word: str) -> str:
     return format_html('<span class="badge {1}">{0}</span>', *words.label(word))
 
@@ -111,7 +116,9 @@ def context_facts(context: dict[str, Json]) -> list[tuple[str, list[str]]]:
 def _lines(value: Json) -> list[str]:
     items = value if isinstance(value, list) else [value]
     lines = [
-        ", ".join(f"{name}: {compact(part)}" for name, part in item.items()) if isinstance(item, dict) else compact(item)
+        ", ".join(f"{name}: {compact(part)}" for name, part in item.items())
+        if isinstance(item, dict)
+        else compact(item)
         for item in items[:_MOST_LINES]
     ]
     return [shorten(line, 600) for line in lines] + [f"and {len(items) - len(lines)} more"] * (len(items) > len(lines))

@@ -15,8 +15,8 @@ from console.shell import Attention
 from console.showing import cases
 from console.showing.calls import brief
 from console.tenancy import PageRequest, page
-from fence import queries
-from fence.actions import outcomes, reviews
+from fence import findings, queries
+from fence.actions import outcomes, proposals, reviews
 from fence.core import jsontext, limits
 from fence.core.jsontext import Json
 from fence.core.types import UNDECIDED, State
@@ -62,6 +62,16 @@ def review(request: PageRequest, key: UUID) -> HttpResponse:
             refusal = error
     opened = _opened_review(request, key)
     return _show(request, opened, "waiting" if opened["case"].undecided else "decided", refusal)
+
+
+@page(Role.REVIEWER, methods=("POST",), of=Review)
+def propose(request: PageRequest, key: UUID) -> HttpResponse:
+    made = proposals.propose_from_review(request.actor, key)
+    if not made:
+        messages.info(request, "No change of a field's role would have settled this call, so nothing was proposed.")
+        return redirect(f"/reviews/{key}")
+    messages.success(request, f"Proposed: {' '.join(proposal.sentence for proposal in made)}")
+    return redirect("/settings/policy#proposals")
 
 
 @page(of=Effect)
@@ -127,7 +137,8 @@ def _reviews(request: PageRequest) -> QuerySet[Review]:
 def _opened_review(request: PageRequest, key: UUID) -> dict[str, Any]:
     found = queries.one(_reviews(request), key, "review")
     case = cases.case_of(request.actor, found, request.policy)
-    return {"case": case, "key": key, "address": f"/reviews/{key}", "may_decide": request.actor.may(Role.REVIEWER)}
+    opened = {"key": key, "address": f"/reviews/{key}", "may_decide": request.actor.may(Role.REVIEWER)}
+    return opened | {"case": case, "findings": findings.findings_of(request.tenant.id, key)}
 
 
 def _opened_effect(request: PageRequest, key: UUID) -> dict[str, Any]:

@@ -70,9 +70,7 @@ def ledger(request: PageRequest) -> HttpResponse:
     shown = paged(request, filters.entries())
     threads = Thread.objects.of(tenant_id).filter(id__in={entry.thread_id for entry in shown.rows})
     names = dict(threads.values_list("id", "name"))
-    rows = [
-        {"entry": entry, "thread": names.get(entry.thread_id or 0), **_described(entry)} for entry in shown.rows
-    ]
+    rows = [{"entry": entry, "thread": names.get(entry.thread_id or 0), **_described(entry)} for entry in shown.rows]
     size, head = sealing.head(tenant_id)
     chain = {"size": size, "head": head.hex(), "pending": Unsealed.objects.of(tenant_id).count()}
     context = {"filters": filters, "page": shown, "rows": rows, "chain": chain}

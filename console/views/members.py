@@ -35,9 +35,13 @@ def people(request: PageRequest) -> HttpResponse:
         except Refused as refusal:
             form.add_error("email", str(refusal))
         status = 200 if made else 400
-    rows = Member.objects.of(request.tenant.id).select_related("user").annotate(
-        two_factor=Exists(Authenticator.objects.filter(user=OuterRef("user"), type=Authenticator.Type.TOTP)),
-        verified=Exists(EmailAddress.objects.filter(user=OuterRef("user"), verified=True)),
+    rows = (
+        Member.objects.of(request.tenant.id)
+        .select_related("user")
+        .annotate(
+            two_factor=Exists(Authenticator.objects.filter(user=OuterRef("user"), type=Authenticator.Type.TOTP)),
+            verified=Exists(EmailAddress.objects.filter(user=OuterRef("user"), verified=True)),
+        )
     )
     pending = Invitation.objects.of(request.tenant.id).filter(expires__gt=timezone.now()).order_by("-id")
     context = {"page": paged(request, rows), "pending": pending[:200], "form": form, "made": made, "mailed": mailed}
@@ -72,4 +76,6 @@ def withdraw(request: PageRequest, key: str) -> HttpResponse:
 
 def _mail(request: PageRequest, made: invitations.NewInvitation) -> bool:
     context = {"made": made, "tenant": request.tenant}
-    return bool(settings.EMAIL_HOST) and AccountAdapter().send_mail("console/mail/invitation", made.invitation.email, context)
+    return bool(settings.EMAIL_HOST) and AccountAdapter().send_mail(
+        "console/mail/invitation", made.invitation.email, context
+    )

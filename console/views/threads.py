@@ -15,7 +15,9 @@ _CALLS = 100
 
 @page(methods=("GET",))
 def threads(request: PageRequest) -> HttpResponse:
-    rows = Thread.objects.of(request.tenant.id).select_related("agent").only("name", "created", "effects", "agent__name")
+    rows = (
+        Thread.objects.of(request.tenant.id).select_related("agent").only("name", "created", "effects", "agent__name")
+    )
     if sought := request.GET.get("q", "").replace("\0", "").strip():
         rows = rows.filter(Q(name__icontains=sought) | Q(agent__name__icontains=sought))
     own = Entry.objects.of(request.tenant.id).filter(thread_id=OuterRef("id")).order_by("-id")

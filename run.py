@@ -52,6 +52,8 @@ def main() -> int:
         return max(subprocess.run(linter, cwd=ROOT, check=False).returncode for linter in LINTERS)
     if command == "test":
         os.chdir(ROOT)
+        # The tests start many processes, and each would compile every module again.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *arguments])
     os.execv(PYTHON, [str(PYTHON), str(ROOT / "manage.py"), command, *arguments])
 

@@ -4,9 +4,11 @@ import logging
 import socket
 import threading
 import time
+import warnings
 from collections.abc import Callable
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 from celery.worker import state
 from django.conf import settings
 from django.db import connection
@@ -21,6 +23,8 @@ logger = logging.getLogger(__name__)
 def work(queue: str) -> int:
     """Returns after SIGTERM, once the tasks in hand are done."""
     signals.setup_logging.connect(_keep_our_logging)
+    # Celery warns root, and members of `sudo`, to use an option that this command lacks. It accepts JSON only.
+    warnings.simplefilter("ignore", SecurityWarning)
     sweeps = queue == celery.SWEEPS
     stop = threading.Event()
     loops = [sealing.run, _schedule] if sweeps else []

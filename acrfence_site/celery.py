@@ -19,7 +19,9 @@ def _broker() -> dict[str, Any]:
         return {"broker_url": settings.ACRFENCE_BROKER_URL, "broker_transport_options": options}
     # Sleep on LISTEN, not in a polling query. A throttle would drop the second of two quick wake-ups.
     options |= {"use_notify": True, "notify_throttle_interval_ms": 0, "wait_time_seconds": 0}
-    return {"broker_transport": "acrfence_site.broker:Transport", "broker_transport_options": options}
+    # The transport takes its address from Django. The URL only names it in Celery's messages.
+    transport = {"broker_url": "pgmq://database", "broker_transport": "acrfence_site.broker:Transport"}
+    return {**transport, "broker_transport_options": options}
 
 
 def _configuration() -> dict[str, Any]:

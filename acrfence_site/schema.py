@@ -1,6 +1,8 @@
 """Brings the database up to date: Django's migrations, and the task queue."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 import psycopg
 from django.conf import settings
@@ -38,12 +40,20 @@ def is_current() -> bool:
     return not executor.migration_plan(executor.loader.graph.leaf_nodes())
 
 
-def migrate(verbosity: int = 0) -> None:
-    """Any number of nodes may call this at once."""
+@contextlib.contextmanager
+def exclusively() -> Iterator[psycopg.Connection]:
+    """One node at a time."""
     with connect() as direct:
+        direct.execute("SET idle_session_timeout = 0")
         # Polled, because a statement that waits holds a snapshot, which CREATE INDEX CONCURRENTLY waits for in turn.
         while direct.execute("SELECT pg_try_advisory_lock(%s)", [_MIGRATION_LOCK]).fetchone() != (True,):
             time.sleep(0.2)
+        yield direct
+
+
+def migrate(verbosity: int = 0) -> None:
+    """Any number of nodes may call this at once."""
+    with exclusively() as direct:
         try:
             if not settings.ACRFENCE_BROKER_URL:
                 _install_queues(direct)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import time
 from collections.abc import Iterator
@@ -47,6 +48,7 @@ def default_data_dir() -> Path | None:
 def set_up_django() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "acrfence_site.settings"
     django.setup()
+    logging.captureWarnings(True)
 
 
 def release_database() -> None:

@@ -73,7 +73,9 @@ def _prepare(directory: datadir.DataDirectory, *, external: bool) -> None:
             directory.note_external_database()
             for warning in checks.database_is_fit():
                 logger.warning("%s %s", warning.msg, warning.hint)
-        if greeting := welcome.greeting(directory.path):
+        with schema.exclusively():  # of several new nodes on one database, one makes the first tenant
+            greeting = welcome.greeting(directory.path)
+        if greeting:
             print(greeting, flush=True)
     finally:
         startup.release_database()

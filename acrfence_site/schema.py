@@ -9,7 +9,6 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
-from pgmq.install import get_embedded_install_sql
 
 from acrfence_site import celery, database
 from acrfence_site.errors import SetupError
@@ -75,6 +74,8 @@ def _install_queues(direct: psycopg.Connection) -> None:
     """pgmq is plain SQL, so it needs neither an extension nor a superuser."""
     with direct.transaction():
         if direct.execute("SELECT to_regclass('pgmq.meta')").fetchone() == (None,):
+            from pgmq.install import get_embedded_install_sql  # slow to import, and needed only once
+
             direct.execute(get_embedded_install_sql().encode())
         existing = {name for (name,) in direct.execute("SELECT queue_name FROM pgmq.meta")}
         for queue in sorted({celery.TASKS, celery.SWEEPS} - existing):

@@ -71,7 +71,20 @@ def configuration() -> dict[str, Any]:
     level = env.choice("ACRFENCE_LOG_LEVEL", "info", "debug", "warning", "error").upper()
     # At lower levels these libraries log task arguments, SQL parameters and a line for every sweep.
     levels = dict.fromkeys(
-        ["_granian", "asyncio", "celery", "django", "kombu", "pgmq", "psycopg", "urllib3"], "WARNING"
+        [
+            "_granian",
+            "asyncio",
+            "celery",
+            "django",
+            "httpcore2",
+            "httpx2",
+            "kombu",
+            "openai",
+            "pgmq",
+            "psycopg",
+            "urllib3",
+        ],
+        "WARNING",
     )
     # Refusals belong in the access log.
     levels["django.request"] = "ERROR"

@@ -133,9 +133,8 @@ def score_with_model(rows: list[Json], url: str, model: str, sample: int | None)
         for row in chosen:
             likeness = judge.judge(**vars(pair_of(row)))
             scores[row["label"], row["kind"]][likeness] += 1
-    print(
-        f"With {model}, on {sum(counts.total() for counts in scores.values())} of the {len(unsure)} pairs that the rules leave unsure"
-    )
+    done = sum(counts.total() for counts in scores.values())
+    print(f"With {model}, on {done} of the {len(unsure)} pairs that the rules leave unsure")
     print(table(scores), judge.summary(), sep="\n", end="\n\n")
 
 

@@ -33,7 +33,7 @@ class ModelJudge:
         held, began = ask(proposed), time.monotonic()
         if held["reason"] != "analysing":
             raise RuntimeError(f"A pair that the rules leave unsure got {held['verdict']} {held['reason']}.")
-        while self._owner.get(f"/reviews/{held['review']}?wait=2")["state"] == "analysing":
+        while self._owner.get(f"/reviews/{held['review']}?wait=50&state=analysing")["state"] == "analysing":
             pass
         self._seconds.append(time.monotonic() - began)
         found = self._owner.get(f"/findings?review={held['review']}")["results"]

@@ -31,6 +31,7 @@ class Comparison:
     slot: int
     model: str
     pair: Pair
+    entry_ids: list[UUID]  # whose payloads hold the two calls
     question: Question | None  # None if either call has been erased
     key: UUID | None = None
     cached: Finding | None = None
@@ -47,11 +48,12 @@ def prepare(review: models.Review, slot: int, endpoint: Endpoint) -> Comparison:
     effect = models.Effect.objects.of(tenant_id).only("entry", "profile").get(slot=slot)
     profiles = [loading.open_profile(vault, row.profile, row.id) for row in (effect, review)]
     rules, key = queries.current_policy(tenant_id).for_tool(tool), vault.fingerprint_key
-    about = effect.id, slot, endpoint.model, Pair(profiles[0], profiles[1], rules)
-    payloads = entries.payloads(tenant_id, [effect.entry_id, review.entry_id])
-    if not payloads.keys() >= {effect.entry_id, review.entry_id}:
+    entry_ids = [effect.entry_id, review.entry_id]
+    about = effect.id, slot, endpoint.model, Pair(profiles[0], profiles[1], rules), entry_ids
+    payloads = entries.payloads(tenant_id, entry_ids)
+    if len(payloads) < len(entry_ids):
         return Comparison(*about, None)
-    calls = [payloads[row.entry_id] for row in (effect, review)]
+    calls = [payloads[entry_id] for entry_id in entry_ids]
     # Masked again, since policy may have named a credential after the earlier call was recorded.
     earlier, proposed = (
         mask_arguments(tool, call["arguments"], profile, rules, key, ())
@@ -83,7 +85,9 @@ def record(review: models.Review, comparison: Comparison, examined: Examined) ->
     key = vault_of(tenant_id).fingerprint_key
     fields = [field._replace(reason=mask_value(field.reason, key, ()))._asdict() for field in finding.fields]
     data = questions.subject(review) | {"effect": comparison.effect_id} | said | cost
-    words = {"fields": fields, "credential": finding.credential}
+    # The model may quote calls that were erased while it read them.
+    kept = models.Payload.objects.of(tenant_id).filter(id__in=comparison.entry_ids).count() == len(comparison.entry_ids)
+    words = {"fields": fields, "credential": finding.credential} if kept else None
     entry_id = entries.append(Actor.system(tenant_id, "analyzer"), "finding", data, words)
     rows.create(
         tenant_id=tenant_id, review=review, effect_id=comparison.effect_id, slot=comparison.slot, entry_id=entry_id,

@@ -1,6 +1,7 @@
 """Choosing a tenant's model, trying it, and spending its budget."""
 
 import re
+import threading
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -15,7 +16,7 @@ from fence.analyzer.types import PROBLEMS, Endpoint, Failed, Question
 from fence.core import limits
 from fence.core.compare import Comparison, Difference, Likeness, Role
 from fence.db.scope import acting_for, transaction_for
-from fence.errors import invalid
+from fence.errors import Refused, invalid
 from fence.ledger import entries
 from fence.models import AnalyzerSettings
 from fence.models import Role as Rank
@@ -24,6 +25,8 @@ from fence.vault import vault_of
 _Mode = AnalyzerSettings.Mode
 _KEY = re.compile(r"[!-~]{0,4096}")
 _LARGEST_BUDGET = 10**9
+# A test holds a web thread for as long as the endpoint likes, so a process runs few at a time.
+_trials = threading.BoundedSemaphore(2)
 
 _CHARGE = """
 INSERT INTO fence_analyzerusage AS usage (tenant_id, day, own, requests) VALUES (%s, %s, %s, 1)
@@ -107,7 +110,12 @@ def try_analyzer(actor: Actor) -> Trial:
     if endpoint is None:
         return Trial(False, "no_model", "No model is configured. Save an endpoint first.", "", 0)
     asking = Asking(endpoint, seconds, seconds, attempts=1, before_request=lambda _: charge(chosen))
-    finding = asking.examine(_SAMPLE)
+    if not _trials.acquire(blocking=False):
+        raise Refused(503, "busy", "Other connection tests are running. Try again in a moment.")
+    try:
+        finding = asking.examine(_SAMPLE)
+    finally:
+        _trials.release()
     ok, milliseconds = finding.conclusion is not None, round(asking.model_seconds * 1000)
     if not ok:
         return Trial(False, finding.problem, PROBLEMS[finding.problem], endpoint.model, milliseconds)

@@ -4,13 +4,14 @@ import re
 from dataclasses import replace
 
 from fence.analyzer.types import Conclusion, Failed, FieldFinding, Finding, Judgement, Question
-from fence.core import jsontext, limits
+from fence.core import jsontext, limits, paths
 from fence.core.compare import Role, leaves
 from fence.core.jsontext import Json
 
 # Without structured output, models put their thinking first, and a code fence around the answer.
 _THINKING = re.compile(r"\A<think>.*?</think>\s*", re.DOTALL)
 _FENCED = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
+_MASKED = re.compile(r"\[secret:[0-9a-f]+\]")
 
 
 def content_of(body: bytes) -> str:
@@ -76,6 +77,14 @@ def _objection(finding: Finding, question: Question) -> str:
             return "inconsistent"
         if Role.INTENT in roles:
             return "intent_field"
-        if Role.CREDENTIAL in roles:
+        if Role.CREDENTIAL in roles or _masked(question.earlier, question) != _masked(question.proposed, question):
             return "hidden_field"
     return "inconsistent" if finding.conclusion is Conclusion.FORK and not differs else ""
+
+
+def _masked(arguments: Json, question: Question) -> set[tuple[str, str]]:
+    """The secrets in the fields that were judged."""
+    judged = [difference.path for difference in question.in_doubt.values()]
+    texts = ((path, value) for path, value in leaves(arguments) if isinstance(value, str))
+    hidden = ((path, label) for path, text in texts for label in _MASKED.findall(text))
+    return {(path, label) for path, label in hidden if any(paths.covers(field, path) for field in judged)}

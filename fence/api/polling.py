@@ -5,7 +5,7 @@ import contextlib
 import math
 import random
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
@@ -45,7 +45,8 @@ async def asgi(scope: _Message, receive: _Receive, send: Callable[[_Message], Aw
     try:
         caller = await _in_thread(_identify, authorization, scope["path"])
         review_id = scope["path"].rpartition("/")[2]
-        await _wait(caller, review_id, _seconds(scope["query_string"]), receive)
+        query = parse_qs(scope["query_string"].decode("latin-1"))
+        await _wait(caller, review_id, _seconds(query), query.get("state", UNDECIDED), receive)
         body = await _in_thread(_present, caller, review_id, authorization)
         status, headers = 200, {"Content-Type": "application/json"}
     except Exception as error:
@@ -55,7 +56,9 @@ async def asgi(scope: _Message, receive: _Receive, send: Callable[[_Message], Aw
     await send({"type": "http.response.body", "body": body})
 
 
-async def _wait(caller: Actor | Attested, review_id: str, seconds: float, receive: _Receive) -> None:
+async def _wait(
+    caller: Actor | Attested, review_id: str, seconds: float, states: Container[str], receive: _Receive
+) -> None:
     if not seconds:
         return
     layer, group, loop = (
@@ -69,7 +72,8 @@ async def _wait(caller: Actor | Attested, review_id: str, seconds: float, receiv
     gone = asyncio.ensure_future(_disconnected(receive))
     try:
         first = seen = await _in_thread(_glance, caller, review_id)
-        while seen == first and seen[0] in UNDECIDED and loop.time() < deadline and not gone.done():
+        expected = first[0] in UNDECIDED and first[0] in states
+        while expected and seen == first and loop.time() < deadline and not gone.done():
             pause = min(deadline - loop.time(), _RECHECK_SECONDS * random.uniform(0.5, 1.5))
             event = asyncio.ensure_future(_event(layer, channel, pause))
             await asyncio.wait((event, gone), timeout=pause, return_when=asyncio.FIRST_COMPLETED)
@@ -98,9 +102,9 @@ async def _disconnected(receive: _Receive) -> None:
         pass
 
 
-def _seconds(query: bytes) -> float:
+def _seconds(query: dict[str, list[str]]) -> float:
     try:
-        seconds = float(parse_qs(query.decode("latin-1")).get("wait", ["0"])[-1])
+        seconds = float(query.get("wait", ["0"])[-1])
     except ValueError:
         seconds = math.nan
     if not seconds >= 0:

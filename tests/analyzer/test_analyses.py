@@ -197,6 +197,20 @@ def test_an_erased_call_is_not_judged(owner, agent, model, work):
     assert (review(owner, held)[0], findings(owner)[0]["problem"], model.requests) == ("open", "erased", [])
 
 
+def test_words_about_a_call_that_is_erased_while_the_model_reads_it_are_not_kept(owner, agent, model, work):
+    def after_the_erasure(request):
+        with acting_for(owner.tenant_id):
+            Payload.objects.of(owner.tenant_id).delete()
+        connection.close()
+        return finding("replay")(request)
+
+    model.says(after_the_erasure)
+    hold(agent)
+    work()
+
+    assert [(found["conclusion"], found["differences"]) for found in findings(owner)] == [("replay", None)]
+
+
 @pytest.mark.parametrize(("decision", "verdict"), [("approve", "execute approved"), ("deny", "block denied")])
 def test_a_person_who_decides_while_the_model_thinks_wins(owner, agent, model, work, decision, verdict):
     held = hold(agent)

@@ -123,6 +123,7 @@ def test_a_server_that_rejects_a_form_of_request_gets_another_from_then_on(model
         (REWORDED, finding("replay", "different"), "inconsistent"),
         (REWORDED, finding("fork", "same_meaning"), "inconsistent"),
         (REWORDED | {"bcc": "eve@example.com"}, finding("replay"), "intent_field"),
+        (EARLIER | {"body": "It has shipped. Its code is [secret:1a2b3c4d]"}, finding("replay"), "hidden_field"),
         (EARLIER | {"amount": 900}, finding("replay", "volatile"), "intent_field"),
     ],
 )

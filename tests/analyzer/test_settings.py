@@ -1,6 +1,7 @@
 """Choosing a model: the operator by environment, a tenant by the API."""
 
 import pytest
+from django.db import connection
 
 from acrfence_site import analyzer
 from acrfence_site.errors import SetupError
@@ -55,6 +56,20 @@ def test_a_private_endpoint_is_refused_when_saved_and_again_when_used(owner, own
 
     assert use(owner, own.url).refusal == (400, "forbidden_address")
     assert (trial(owner)["problem"], own.requests) == ("forbidden_address", [])
+
+
+def test_slow_connection_tests_cannot_take_every_web_thread(owner, model):
+    refusals = []
+
+    def test_again(request):
+        reply = owner.send("POST", "/analyzer/test")
+        refusals.extend([reply.refusal] if reply.status != 200 else [])
+        connection.close()
+        return finding("replay")(request)
+
+    model.says(test_again)
+
+    assert (trial(owner)["ok"], refusals, len(model.requests)) == (True, [(503, "busy")], 2)
 
 
 def test_a_tenant_can_turn_the_operators_model_off(owner, agent, model):

@@ -9,9 +9,13 @@ from tests.support.model import finding
 
 def test_a_reworded_call_waits_for_the_worker_and_outlives_its_death(start_server, model, tmp_path):
     server = start_server(
-        ACRFENCE_ANALYZER_URL=model.url, ACRFENCE_ANALYZER_MODEL="scripted", ACRFENCE_ANALYZER_TIMEOUT_SECONDS=3
+        ACRFENCE_ANALYZER_URL=model.url,
+        ACRFENCE_ANALYZER_MODEL="scripted",
+        ACRFENCE_ANALYZER_TIMEOUT_SECONDS=3,
+        ACRFENCE_ANALYSIS_SECONDS=115,
     )
-    owner, sent = Admin(server.url, server.new_tenant().admin_token), []
+    owner_token = server.new_tenant().admin_token
+    owner, sent = Admin(server.url, owner_token), []
     fence = Fence(server.url, owner.enroll("mailer"), spool_dir=tmp_path)
 
     @fence.tool
@@ -30,6 +34,10 @@ def test_a_reworded_call_waits_for_the_worker_and_outlives_its_death(start_serve
     with pytest.raises(Held) as held:
         after_rollback("Your order was lost.")
     assert held.value.reason == "fork"
+
+    # A poll that arrives after the analyzer has finished does not wait for another change.
+    impatient = Admin(server.url, owner_token, timeout=45)
+    assert impatient.send("GET", f"/reviews/{held.value.review}?wait=55&state=analysing")["state"] == "open"
 
     [worker] = [process for process in server.descendants() if process.cmdline()[-2:] == ["--queue", "tasks"]]
 

@@ -56,6 +56,7 @@ class Waiting(Shape):
     wait = serializers.FloatField(
         min_value=0, default=0, help_text=f"Seconds to wait for a change; {limits.LONG_POLL_SECONDS} at the most."
     )
+    state = choice_field(ReviewState, required=False, help_text="The state last seen. In any other, there is no wait.")
 
 
 class Decision(Shape):

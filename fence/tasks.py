@@ -4,7 +4,7 @@ from uuid import UUID
 
 from celery import shared_task
 
-from fence.actions import analyses, erasure, outcomes, reviews
+from fence.actions import analyses, deliveries, erasure, outcomes, reviews
 from fence.ledger import checkpoints
 
 # Task name -> seconds between runs.
@@ -14,6 +14,8 @@ SCHEDULE = {
     "fence.tasks.sweep_analyses": 2,
     "fence.tasks.sign_checkpoints": 5,
     "fence.tasks.apply_retention": 600,
+    "fence.tasks.sweep_notices": 3,
+    "fence.tasks.prune_deliveries": 3_600,
 }
 
 
@@ -48,3 +50,19 @@ def sign_checkpoints() -> None:
 @shared_task
 def apply_retention() -> None:
     erasure.apply_retention()
+
+
+@shared_task
+def send_notices(tenant_id: str) -> None:
+    deliveries.send_due(UUID(tenant_id))
+
+
+@shared_task
+def sweep_notices() -> None:
+    deliveries.sweep()
+
+
+@shared_task
+def prune_deliveries() -> None:
+    while deliveries.prune():
+        pass

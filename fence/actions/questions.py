@@ -13,6 +13,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from fence import live, loading
+from fence.actions import notices
 from fence.actors import Actor, Attested
 from fence.core.profile import Profile
 from fence.core.types import UNDECIDED, Decision, Ground, Reason, ReviewState, State
@@ -63,6 +64,7 @@ def _show(review: Review, decision: Decision, profile: Profile, entry_id: UUID) 
     same_grounds = not review._state.adding and set(review.shown()) == set(decision.grounds)
     if same_grounds and review.state == state:
         return
+    starts_waiting = state is ReviewState.OPEN and review.state != state
     review.state = state
     if not same_grounds:
         review.entry_id, review.tool = entry_id, profile.tool
@@ -73,6 +75,8 @@ def _show(review: Review, decision: Decision, profile: Profile, entry_id: UUID) 
         transaction.on_commit(partial(send_for_analysis, review.tenant_id, review.id))
     review.save(force_insert=review._state.adding)
     changed(review)
+    if starts_waiting:
+        notices.review_waits(review)
 
 
 def _set_grounds(review: Review, grounds: tuple[Ground, ...], profile: Profile) -> None:
@@ -95,6 +99,7 @@ def leave_to_person(review: Review, grounds: tuple[Ground, ...]) -> None:
     _set_grounds(review, grounds, loading.open_profile(vault_of(review.tenant_id), review.profile, review.id))
     review.save()
     changed(review)
+    notices.review_waits(review)
 
 
 def end(review: Review, state: ReviewState) -> None:

@@ -1,6 +1,6 @@
 from django.urls import path, re_path
 
-from fence.api.views import access, agents, analyzer, audit, calls, effects, entries, meta, policies, reviews
+from fence.api.views import access, agents, analyzer, audit, calls, effects, entries, meta, notices, policies, reviews
 
 urlpatterns = [
     path("calls", calls.CallsView.as_view()),
@@ -30,6 +30,11 @@ urlpatterns = [
     path("agents/<str:id>", agents.AgentView.as_view()),
     path("agents/<str:id>/keys", agents.KeysView.as_view()),
     path("agents/<str:id>/keys/<str:key_id>", agents.KeyView.as_view()),
+    path("destinations", notices.DestinationsView.as_view()),
+    path("destinations/<str:id>", notices.DestinationView.as_view()),
+    path("destinations/<str:id>/secret", notices.SecretView.as_view()),
+    path("destinations/<str:id>/test", notices.DestinationTrialView.as_view()),
+    path("deliveries", notices.DeliveriesView.as_view()),
     path("tenant", access.TenantView.as_view()),
     path("tokens", access.TokensView.as_view()),
     path("tokens/<str:id>", access.TokenView.as_view()),

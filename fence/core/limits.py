@@ -73,3 +73,14 @@ OPEN_PROPOSALS = 500
 
 # Reviews kept as the evidence for one proposal. Older ones are only counted.
 PROPOSAL_EVIDENCE = 20
+
+# Destinations of notices in one tenant. Each costs a row and a request for every review.
+DESTINATIONS = 20
+
+# Notices about one agent, to one destination, in one window. People stop reading a channel that floods.
+NOTICE_WINDOW_SECONDS = 600
+NOTICES_TO_PEOPLE = 10
+NOTICES_TO_PROGRAMS = 200
+
+# Agents that can each use all of that at once, before a destination as a whole is full.
+FLOODING_AGENTS = 3

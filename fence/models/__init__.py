@@ -3,6 +3,7 @@ from fence.models.audit import Checkpoint, CheckpointKey, Node, Tally
 from fence.models.effects import Answer, Claim, Effect, Thread
 from fence.models.invitations import Invitation
 from fence.models.ledger import Entry, Link, Payload, Unsealed
+from fence.models.notices import Delivery, Destination
 from fence.models.policies import PolicyVersion
 from fence.models.reviews import Review, Ruling, Vote
 from fence.models.tenants import Agent, AgentKey, Member, Role, Tenant, Token
@@ -16,6 +17,8 @@ __all__ = [
     "Checkpoint",
     "CheckpointKey",
     "Claim",
+    "Delivery",
+    "Destination",
     "Effect",
     "Entry",
     "Finding",

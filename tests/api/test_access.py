@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.contrib.auth.models import User
 
+from fence import outbound
 from fence.actions.members import add_member
 from fence.actions.tokens import create_token
 from fence.actors import Actor
@@ -16,6 +17,15 @@ from fence.models import Proposal, Role
 from tests.support.wire import Admin, Agent, in_process, jwk
 
 ROLES = ["auditor", "reviewer", "owner"]
+NOWHERE = "https://receiver.test"
+
+
+@pytest.fixture(autouse=True)
+def no_requests_leave(monkeypatch):
+    """Where notices may go, and how they get there, is tested with the notices."""
+    monkeypatch.setattr(outbound.Guard, "check", lambda *_: None)
+    monkeypatch.setattr(outbound.Guard, "post", lambda *_, **__: outbound.Reply(204, {}, b""))
+
 
 # Method and route -> the lowest role that may use it ("agent" for a signature), and a body that it accepts.
 ROUTES = {
@@ -50,6 +60,13 @@ ROUTES = {
     "PATCH /agents/{agent}": ("owner", lambda t: {"observe": True}),
     "POST /agents/{agent}/keys": ("owner", lambda t: {"public_key": jwk(Ed25519PrivateKey.generate())}),
     "DELETE /agents/{agent}/keys/{key}": ("owner", None),
+    "GET /destinations": ("auditor", None),
+    "POST /destinations": ("owner", lambda t: {"kind": "slack", "name": "new", "address": f"{NOWHERE}/new"}),
+    "PATCH /destinations/{destination}": ("owner", lambda t: {"paused": False}),
+    "DELETE /destinations/{destination}": ("owner", None),
+    "POST /destinations/{destination}/secret": ("owner", None),
+    "POST /destinations/{destination}/test": ("owner", None),
+    "GET /deliveries": ("auditor", None),
     "GET /tenant": ("auditor", None),
     "PATCH /tenant": ("owner", lambda t: {"name": "renamed"}),
     "GET /tokens": ("auditor", None),
@@ -81,7 +98,10 @@ def furnish(owner, agent):
     user = User.objects.create(username=str(owner.tenant_id))
     with acting_for(owner.tenant_id):
         proposal = Proposal.objects.create(tenant_id=owner.tenant_id, tool="ship", path="batch", role="volatile")
+    hook = owner.send("POST", "/destinations", {"kind": "webhook", "name": "hook", "address": NOWHERE}).ok()["id"]
     return {
+        "destination": hook,
+        "delivery": owner.send("POST", f"/destinations/{hook}/test").ok()["id"],
         "proposal": str(proposal.id),
         "effect": unknown["effect"],
         "running": running["effect"],

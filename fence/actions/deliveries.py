@@ -1,0 +1,215 @@
+"""Sending the notices that are owed: claim a row, send with no transaction open, record how it went."""
+
+import logging
+import random
+import smtplib
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+from uuid import UUID
+
+from django.conf import settings
+from django.db import connection
+from django.utils import timezone
+
+from fence import notice_formats, outbound
+from fence.actions import destinations, notices
+from fence.actors import Actor
+from fence.core import limits
+from fence.core.types import UNDECIDED
+from fence.db.scope import across_tenants, acting_for, transaction_for
+from fence.errors import Refused
+from fence.ids import new_id
+from fence.models import Delivery, Destination, Review, Role
+
+log = logging.getLogger(__name__)
+
+_Event, _State = Delivery.Event, Delivery.State
+
+# Seconds before each further attempt. Together they about fill the day that a review waits.
+_BACKOFF = (5, 30, 120, 600, 1_800, 7_200, 18_000, 36_000)
+_REQUEST_SECONDS = 15
+# Longer than an attempt can take, with a mail server that is slow at every step.
+_LEASE = timedelta(minutes=3)
+# One task's turn, after which other tenants' tasks go first.
+_TURN_SECONDS = 20
+_KEPT = timedelta(days=30)
+_PRUNED_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class _Result:
+    detail: str
+    delivered: bool = False
+    final: bool = False  # another attempt would end the same way
+    gone: bool = False  # the destination wants no more
+    wait: float = 0  # seconds that the receiver asked for
+
+
+def send_due(tenant_id: UUID) -> None:
+    """Safe to run twice, or on several workers at once."""
+    until = time.monotonic() + _TURN_SECONDS
+    while time.monotonic() < until and (delivery := _claim(tenant_id)):
+        _attempt(delivery)
+
+
+def send_test(actor: Actor, destination_id: str | UUID) -> Delivery:
+    """One attempt, at once, even while the destination is paused. Call it outside a transaction."""
+    actor.require(Role.OWNER, "send a test notice")
+    tenant_id, now = actor.tenant_id, timezone.now()
+    with transaction_for(tenant_id):
+        destination = destinations.lock(tenant_id, destination_id)
+        tests = Delivery.objects.of(tenant_id).filter(destination=destination, event=_Event.TEST)
+        if tests.filter(created__gt=now - notices.WINDOW).count() >= limits.NOTICES_TO_PEOPLE:
+            raise Refused(429, "rate_limited", "This destination has had many tests. Try again in a few minutes.")
+        data = notices.about_tenant(tenant_id)
+        delivery = Delivery(tenant_id=tenant_id, destination=destination, event=_Event.TEST, data=data, created=now)
+        _take(delivery, now)
+    _attempt(delivery)
+    return delivery
+
+
+def sweep() -> None:
+    """Wakes a worker for retries, and for what a lost message or a dead worker left."""
+    due = Delivery.objects.everywhere().filter(state=_State.PENDING, due__lte=timezone.now())
+    with across_tenants():
+        tenants = list(due.values_list("tenant_id", flat=True).distinct())
+    for tenant_id in tenants:
+        notices.wake_worker(tenant_id)
+
+
+def prune() -> int:
+    rows = Delivery.objects.everywhere()
+    old = rows.filter(id__lt=new_id((timezone.now() - _KEPT).timestamp())).values("id")[:_PRUNED_ROWS]
+    with across_tenants():
+        return rows.filter(id__in=old).delete()[0]
+
+
+def _claim(tenant_id: UUID) -> Delivery | None:
+    """One at a time for a destination, and a few for a tenant, so that slow receivers cannot take every thread."""
+    with transaction_for(tenant_id):
+        locked = {row.id: row for row in Destination.objects.of(tenant_id).order_by("id").select_for_update()}
+        now, pending = timezone.now(), Delivery.objects.of(tenant_id).filter(state=_State.PENDING)
+        in_hand = pending.filter(in_hand=True, due__gt=now).exclude(event=_Event.TEST)
+        busy = set(in_hand.values_list("destination_id", flat=True))
+        if len(busy) >= max(1, settings.ACRFENCE_WORKER_THREADS // 4):
+            return None
+        # First attempts come first: a dead receiver's retries must not delay news for a live one.
+        ready = pending.filter(due__lte=now, destination__in=locked.keys() - busy).order_by("attempts", "id")
+        while delivery := ready.first():
+            delivery.destination = locked[delivery.destination_id]
+            if _still_owed(delivery):
+                _take(delivery, now)
+                return delivery
+            delivery.in_hand = False
+            delivery.save()
+        return None
+
+
+def _still_owed(delivery: Delivery) -> bool:
+    """If it is not, the row says why."""
+    if delivery.attempts >= _most_attempts(delivery):
+        delivery.state, delivery.detail = _State.FAILED, "The worker stopped during the last attempt."
+        return False
+    if delivery.event == _Event.WAITING and not delivery.attempts:
+        return True
+    waiting = Review.objects.of(delivery.tenant_id).filter(state__in=UNDECIDED, expires__gt=timezone.now())
+    count = (waiting.filter(id=delivery.review_id) if delivery.review_id else waiting).count()
+    if not count:
+        delivery.state, delivery.detail = _State.DROPPED, f"{delivery.detail} No longer waiting.".strip()
+    elif not delivery.data:
+        delivery.data = notices.about_tenant(delivery.tenant_id) | {"waiting": count}
+    return bool(count)
+
+
+def _most_attempts(delivery: Delivery) -> int:
+    return 1 if delivery.event == _Event.TEST else len(_BACKOFF) + 1
+
+
+def _take(delivery: Delivery, now: datetime) -> None:
+    delivery.in_hand, delivery.due, delivery.attempted = True, now + _LEASE, now
+    delivery.attempts += 1
+    delivery.save()
+
+
+def _attempt(delivery: Delivery) -> None:
+    notice = notice_formats.Notice(delivery.id, str(delivery.event), delivery.created, delivery.data)
+    try:
+        with acting_for(delivery.tenant_id):
+            send = _mail if delivery.destination.kind == Destination.Kind.EMAIL else _post
+            result = send(delivery.destination, notice)
+    except Exception:
+        log.exception("Notice %s could not be sent.", delivery.id)
+        result = _Result("The fence failed to send it. The operator's log has the cause.")
+    _record(delivery, result)
+
+
+def _record(delivery: Delivery, result: _Result) -> None:
+    tenant_id, delivery.detail = delivery.tenant_id, result.detail
+    if result.delivered:
+        delivery.state = _State.DELIVERED
+    elif result.final or result.gone or delivery.attempts >= _most_attempts(delivery):
+        delivery.state = _State.FAILED
+    else:
+        seconds = _BACKOFF[delivery.attempts - 1] * random.uniform(1, 1.2)
+        delivery.due = timezone.now() + timedelta(seconds=max(seconds, min(result.wait, _BACKOFF[-1])))
+    with transaction_for(tenant_id):
+        if not Destination.objects.of(tenant_id).filter(id=delivery.destination_id).select_for_update():
+            return
+        # A worker that outlived its lease leaves the row to the one that took over, and a pause ends the retries.
+        mine = Delivery.objects.of(tenant_id).filter(id=delivery.id, attempts=delivery.attempts)
+        mine = mine if result.delivered else mine.filter(state=_State.PENDING)
+        mine.update(state=delivery.state, due=delivery.due, detail=delivery.detail, in_hand=False)
+        if result.gone:
+            destinations.set_paused(Actor.system(tenant_id, "fence"), delivery.destination_id, True)
+
+
+def _post(destination: Destination, notice: notice_formats.Notice) -> _Result:
+    url, headers = destinations.address_of(destination), {"Content-Type": "application/json"}
+    if destination.kind == Destination.Kind.SLACK:
+        body = notice_formats.slack_body(notice)
+    else:
+        body, keys = notice_formats.webhook_body(notice), destinations.signing_keys(destination)
+        headers |= notice_formats.signature_headers(notice.id, body, keys, timezone.now())
+    connection.close()  # back to the pool while the receiver takes its time
+    try:
+        reply = outbound.for_tenants().post(url, body, headers, seconds=_REQUEST_SECONDS, most_bytes=0)
+    except outbound.OutboundError as error:
+        return _Result(str(error))
+    if reply.status == 410:
+        return _Result("HTTP 410: the receiver wants no more, so the destination was paused.", gone=True)
+    if 300 <= reply.status < 400:
+        return _Result(f"HTTP {reply.status}: redirects are not followed. Add the final URL instead.")
+    wait = _seconds_until(reply.headers.get("retry-after", ""))
+    return _Result(f"HTTP {reply.status}.", delivered=200 <= reply.status < 300, wait=wait)
+
+
+def _seconds_until(retry_after: str) -> float:
+    try:
+        if retry_after.isdecimal():
+            return int(retry_after)
+        return (parsedate_to_datetime(retry_after) - timezone.now()).total_seconds()
+    except (ValueError, TypeError, OverflowError):
+        return 0
+
+
+def _mail(destination: Destination, notice: notice_formats.Notice) -> _Result:
+    address, site = destinations.address_of(destination), settings.ACRFENCE_PUBLIC_URL
+    if not settings.EMAIL_HOST:
+        return _Result("This server sends no mail. Its operator can set ACRFENCE_SMTP_HOST.", final=True)
+    if address not in destinations.mailable(destination.tenant_id):
+        return _Result("This is no longer a member's confirmed address, so the destination was paused.", gone=True)
+    settings_url = f"{site}/settings/notices?tenant={destination.tenant_id}"
+    message = notice_formats.mail(notice, address, settings_url, str(urlsplit(site).hostname))
+    connection.close()
+    try:
+        message.send()
+    except smtplib.SMTPRecipientsRefused as error:
+        code = next(iter(error.recipients.values()))[0]
+        return _Result(f"SMTP {code}: the mail server refused the address.", final=code >= 500)
+    except OSError as error:
+        log.warning("Notice %s was not taken by the mail server: %s", notice.id, error)
+        return _Result("The mail server did not take it. The operator's log has the cause.")
+    return _Result("Accepted by the mail server.", delivered=True)

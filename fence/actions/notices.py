@@ -1,0 +1,88 @@
+"""Deciding which notices are owed. Each is a row, written with the review that it is about."""
+
+import logging
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from celery import current_app
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Count, Q
+from django.utils import timezone
+
+from fence import queries
+from fence.core import limits
+from fence.models import Agent, Delivery, Destination, Review, Tenant
+
+log = logging.getLogger(__name__)
+
+WINDOW = timedelta(seconds=limits.NOTICE_WINDOW_SECONDS)
+# A message that waited longer has been overtaken by the sweep's.
+_MESSAGE_SECONDS = 10
+
+
+def review_waits(review: Review) -> None:
+    """Inside the transaction in which a review starts to wait for a person."""
+    tenant_id, now = review.tenant_id, timezone.now()
+    # Locked, or racing calls would each find room under the bound.
+    destinations = list(Destination.objects.of(tenant_id).filter(paused=False).order_by("id").select_for_update())
+    if not destinations:
+        return
+    agent = Agent.objects.of(tenant_id).get(id=review.thread.agent_id)
+    data = about_tenant(tenant_id) | {
+        "url": queries.review_url(review.id),
+        "review": str(review.id),
+        "reason": str(review.reason),
+        "agent": str(agent.id),
+        "agent_name": agent.name,
+        "thread": str(review.thread_id),
+        "tool": review.tool,
+        "expires": review.expires.isoformat(),
+    }
+    owed = []
+    for destination in destinations:
+        delivery = partial(Delivery, tenant_id=tenant_id, destination=destination, created=now)
+        if _has_room(destination, agent.id, now):
+            about = {"review_id": review.id, "agent_id": agent.id, "data": data}
+            owed.append(delivery(event=Delivery.Event.WAITING, due=now, **about))
+        elif due := _backlog_due(destination, now):
+            owed.append(delivery(event=Delivery.Event.BACKLOG, due=due))
+    if owed:
+        Delivery.objects.of(tenant_id).bulk_create(owed, ignore_conflicts=True)
+        transaction.on_commit(partial(wake_worker, tenant_id))
+
+
+def about_tenant(tenant_id: UUID) -> dict[str, Any]:
+    name = Tenant.objects.values_list("name", flat=True).get(id=tenant_id)
+    url = f"{settings.ACRFENCE_PUBLIC_URL}/inbox?tenant={tenant_id}"
+    return {"tenant": str(tenant_id), "tenant_name": name, "url": url}
+
+
+def wake_worker(tenant_id: UUID) -> None:
+    try:
+        current_app.send_task(
+            "fence.tasks.send_notices", (str(tenant_id),), expires=_MESSAGE_SECONDS, ignore_result=True
+        )
+    except Exception as error:
+        log.warning("The notices of tenant %s could not be queued, and wait for the sweep: %s", tenant_id, error)
+
+
+def _has_room(destination: Destination, agent_id: UUID, now: datetime) -> bool:
+    """One agent cannot use up the room, so its flood does not hide another's review."""
+    most = limits.NOTICES_TO_PROGRAMS if destination.kind == Destination.Kind.WEBHOOK else limits.NOTICES_TO_PEOPLE
+    recent = Delivery.objects.of(destination.tenant_id).filter(
+        destination=destination, event=Delivery.Event.WAITING, created__gt=now - WINDOW
+    )
+    counts = recent.aggregate(all=Count("id"), own=Count("id", filter=Q(agent_id=agent_id)))
+    return bool(counts["own"] < most and counts["all"] < most * limits.FLOODING_AGENTS)
+
+
+def _backlog_due(destination: Destination, now: datetime) -> datetime | None:
+    """At most one a window. None if one is still to be written, and so will count this review too."""
+    earlier = Delivery.objects.of(destination.tenant_id).filter(destination=destination, event=Delivery.Event.BACKLOG)
+    last = earlier.order_by("-created").first()
+    if last is not None and last.attempted is None and last.state == Delivery.State.PENDING:
+        return None
+    return max(now, last.attempted + WINDOW) if last and last.attempted else now

@@ -69,7 +69,7 @@ class Core:
         self.monitor: Monitor | None = None
         self.offload = Offload()
         self._http = Http(url, key.authorization, timeout)
-        self.url = self._http.url
+        self.url, self.key_id = self._http.url, key.id
         self._retry_for, self._wait_timeout = retry_for, wait_timeout
         self._spool = Spool(spool, key.id)
         self._renewer = Renewer(self._renew)

@@ -11,7 +11,7 @@ from psycopg.rows import TupleRow
 from acrfence_site.errors import SetupError
 
 _ADDRESS = {"NAME": "dbname", "USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
-_NOT_LIBPQ = ("pool", "prepare_threshold")
+_NOT_LIBPQ = ("pool",)
 
 # A peer that vanished without closing its socket is noticed in about ten seconds. The URL may override these.
 _NETWORK = {
@@ -72,6 +72,7 @@ def configure(url: str, *, connections: int, statement_seconds: int) -> dict[str
         # A frozen process must not keep a thread's lock for ever.
         "idle_in_transaction_session_timeout": "120s",
         "synchronous_commit": "on",
+        "default_transaction_isolation": "read\\ committed",
         "jit": "off",
         "TimeZone": "UTC",
     }
@@ -82,7 +83,7 @@ def configure(url: str, *, connections: int, statement_seconds: int) -> dict[str
         "ENGINE": "fence.db",
         **address,
         "CONN_HEALTH_CHECKS": True,
-        "OPTIONS": {**_NETWORK, **given, "options": options.strip(), "prepare_threshold": 2, "pool": pool},
+        "OPTIONS": {**_NETWORK, **given, "options": options.strip(), "pool": pool},
     }
 
 

@@ -56,8 +56,8 @@ SELECT extract(epoch FROM clock_timestamp())::float8,
        (SELECT family FROM fence_thread WHERE agent_id = %(agent)s AND name = %(name)s),
        (SELECT json_agg(json_build_array(
                    t.id, t.name, t.family, t.effects, t.restored, t.forked, t.shapes, t.reviewed,
-                   ARRAY(SELECT slot FROM fence_answer WHERE thread_id = t.id AND turn = %(turn)s::text::int8)))
-        FROM fence_thread t WHERE t.family = ANY(%(families)s::int8[]) AND t.agent_id::text = %(agent)s::text),
+                   ARRAY(SELECT slot FROM fence_answer WHERE thread_id = t.id AND turn = %(turn)s)))
+        FROM fence_thread t WHERE t.family = ANY(%(families)s::int8[]) AND t.agent_id::text = %(agent)s::uuid::text),
        ({_ANSWERS}), ({KNOWN})
 """
 _CLAIMS = """
@@ -138,8 +138,16 @@ class Scene:
 
 
 def read_scene(
-    agent: Attested, name: str, families: set[int], path: Path, answers: Iterable[UUID], digests: Iterable[str]
+    agent: Attested,
+    name: str,
+    families: set[int],
+    other_locks: list[int],
+    path: Path,
+    answers: Iterable[UUID],
+    digests: Iterable[str],
 ) -> Scene:
+    """Take the locks, then read."""
+    locks = sql.locking(agent.tenant_id, [*families, *other_locks])
     parameters = {
         "tenant": agent.tenant_id,
         "agent": agent.agent_id,
@@ -150,7 +158,7 @@ def read_scene(
         "answers": sql.tokens(answers),
         "digests": sql.tokens(digests),
     }
-    now, live, observe, policy_id, family, threads, found, known = sql.rows(_SCENE, parameters)[0]
+    now, live, observe, policy_id, family, threads, found, known = sql.rows(_SCENE, parameters, first=locks)[0]
     rows = [ThreadRow(*row) for row in threads or ()]
     return Scene(now, bool(live), observe, policy_id, family, rows, _answers(found), set(known or ()))
 

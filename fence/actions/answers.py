@@ -14,9 +14,10 @@ from fence.actions.claims import claims_of, stage_claims
 from fence.actors import Attested
 from fence.core import jsontext, limits, matching, memory
 from fence.core.compare import compare
+from fence.core.contexts import Context
 from fence.core.credentials import Credential
 from fence.core.jsontext import Json
-from fence.core.masking import mask_arguments, mask_value, without_credentials
+from fence.core.masking import mask_arguments, without_credentials
 from fence.core.messages import abridge, message_for
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.types import NUMBER_BITS, Call, Decision, History, Memory, Reason, State, Thread, Verdict, slot_of
@@ -33,17 +34,17 @@ _SIGHTINGS_KEPT = 256
 _EFFECT = """
 INSERT INTO fence_effect (id, tenant_id, thread_id, slot, entry_id, tool, state, started, lease_until, holder, attempts,
                           forked, shape, match, marks, profile, arguments)
-VALUES (%s, %s, %s::text::int8, %s::int8, %s, %s, 'running', to_timestamp(%s), to_timestamp(%s), %s, 1,
-        %s::int8[], %s::int8, %s::int8, %s::int8[], %s, %s)
+VALUES (%s, %s, %s, %s, %s, %s, 'running', to_timestamp(%s), to_timestamp(%s), %s, 1,
+        %s::int8[], %s, %s, %s::int8[], %s, %s)
 """
 _ANSWER = """
 INSERT INTO fence_answer (id, tenant_id, thread_id, slot, replayed, reason, memory, path, turn)
-VALUES (%s, %s, %s::text::int8, %s::int8, %s, %s, %s::jsonb, %s::jsonb, %s::text::int8)
+VALUES (%s, %s, %s, %s, %s, %s, %s::jsonb, %s::jsonb, %s)
 """
 _THREAD = """
-UPDATE fence_thread SET effects = %s::text::int, restored = %s::int8[], forked = %s::int8[],
+UPDATE fence_thread SET effects = %s, restored = %s::int8[], forked = %s::int8[],
                         shapes = COALESCE(%s::jsonb, shapes)
-WHERE id = %s::text::int8
+WHERE id = %s
 """
 _RETRY = """
 UPDATE fence_effect SET state = 'running', holder = %s, attempts = attempts + 1, lease_until = to_timestamp(%s)
@@ -60,8 +61,8 @@ class CallRequest:
     receipts: list[str]
     complete: bool
     path: list[tuple[str, str]]
-    schema: dict[str, Json] | None = None
-    context: dict[str, Json] | None = None
+    schema: dict[str, Json] | None
+    context: Context
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +102,7 @@ def record(ruled: Ruled, presented: list[UUID]) -> dict[str, Json]:
     data = _entry_data(ruled) | {"effect": effect_id, "review": review and review.id}
     data["answer"] = ruled.answer_id if answered else None
     stage(batch, ruled.agent, Draft("verdict", data, _payload(ruled), _private(ruled, presented), now, entry_id))
-    batch.run()
+    batch.run_last()
     return reply
 
 
@@ -160,13 +161,13 @@ def _give_answer(batch: sql.Batch, ruled: Ruled, effect_id: UUID, entry_id: UUID
         stage_claims(batch, agent.tenant_id, claims_of(slot, ruled.key, ruled.spends))
     if decision.opens_effect or thread != ruled.history.thread:
         ranges = (sql.numbers(thread.restored.bounds), sql.numbers(thread.forked.bounds))
-        batch.add(_THREAD, str(named.effects + decision.opens_effect), *ranges, shapes, str(named.id))
+        batch.add(_THREAD, named.effects + decision.opens_effect, *ranges, shapes, named.id)
     # A body sent again after its effect committed is answered with a replay, as often as it comes.
     statement = _ANSWER if call.opened is None else f"{_ANSWER} ON CONFLICT DO NOTHING"
     path, turn = (json.dumps(call.path), call.path[-1].turn) if call.path else (None, None)
     stored = json.dumps(loading.stored_memory(carried))
     reason = decision.reason.value
-    batch.add(statement, ruled.answer_id, agent.tenant_id, str(named.id), slot, replayed, reason, stored, path, turn)
+    batch.add(statement, ruled.answer_id, agent.tenant_id, named.id, slot, replayed, reason, stored, path, turn)
     return {"receipt": vault_of(agent.tenant_id).receipt(agent.agent_id, ruled.answer_id), **details}
 
 
@@ -181,7 +182,7 @@ def _open_effect(
     arguments = without_credentials(ruled.request.arguments, call.profile, ruled.policy.for_tool(call.tool))
     batch.add(
         _EFFECT,
-        *(effect_id, ruled.agent.tenant_id, str(named.id), slot, entry_id, call.tool),
+        *(effect_id, ruled.agent.tenant_id, named.id, slot, entry_id, call.tool),
         *(now, now + settings.ACRFENCE_LEASE_SECONDS, ruled.answer_id),
         sql.numbers(memory.branch(call, carried, thread).bounds),
         *(filing.shape, filing.match, sql.numbers(filing.marks)),
@@ -248,8 +249,8 @@ def _payload(ruled: Ruled) -> dict[str, Json]:
     known = ruled.scene.known | {credential.fingerprint for credential in ruled.spends}
     rules = ruled.policy.for_tool(request.tool)
     payload = {"arguments": mask_arguments(request.tool, request.arguments, ruled.call.profile, rules, key, known)}
-    if request.context:
-        payload["context"] = mask_value(request.context, key, known)
+    if context := request.context.masked(known):
+        payload["context"] = context
     if ruled.decision.ignored:
         payload["ignored"] = ruled.decision.ignored
     return payload

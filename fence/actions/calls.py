@@ -84,11 +84,14 @@ class _Asking:
         keys = [key] if key else []
         # Business keys and one-time credentials cross threads, so each has a lock of its own.
         crossing = [*keys, *(credential.fingerprint for credential in spends if credential.one_time)]
-        sql.lock(tenant_id, [*self.families, *(int(digest[:15], 16) for digest in crossing)])
-
-        answers = [self.answer_id, *self.presented]
         scene = loading.read_scene(
-            self.agent, self.request.thread, self.families, self.call.path, answers, [*keys, *self.call.sightings]
+            self.agent,
+            self.request.thread,
+            self.families,
+            [int(digest[:15], 16) for digest in crossing],
+            self.call.path,
+            [self.answer_id, *self.presented],
+            {*keys, *self.call.sightings, *self.request.context.sought},
         )
         self._check_guesses(scene, policy_id)
         earlier = scene.answers.get(str(self.answer_id))

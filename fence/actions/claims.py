@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from uuid import UUID
 
 from fence import loading
-from fence.core.credentials import Credential, sightings
+from fence.core.credentials import Credential, pieces_in
 from fence.core.jsontext import Json
 from fence.core.masking import mask_value, secrets_in
 from fence.db import sql
@@ -15,7 +15,7 @@ from fence.vault import vault_of
 
 _CLAIM = """
 INSERT INTO fence_claim (tenant_id, slot, digest, kind, path)
-SELECT %s, * FROM json_to_recordset(%s::json) AS claims(slot int8, digest uuid, kind text, path text)
+SELECT %s::uuid, * FROM json_to_recordset(%s::json) AS claims(slot int8, digest uuid, kind text, path text)
 ON CONFLICT DO NOTHING
 """
 
@@ -47,5 +47,5 @@ def _claim(slot: int, digest: str, kind: str, path: str = "") -> Filed:
 def masked(tenant_id: UUID, words: Json) -> Json:
     """What a person wrote, without the secrets that it shows by their form or that an effect has used."""
     key = vault_of(tenant_id).fingerprint_key
-    [(known,)] = sql.rows(loading.KNOWN, {"tenant": tenant_id, "digests": sql.tokens(sightings("", {"": words}, key))})
+    [(known,)] = sql.rows(loading.KNOWN, {"tenant": tenant_id, "digests": sql.tokens(pieces_in(words, key))})
     return mask_value(words, key, {*(known or ()), *secrets_in(words, key)})

@@ -12,7 +12,8 @@ from fence.actions.claims import masked, secrets_of, stage_claims
 from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
 from fence.core import jsontext
-from fence.core.credentials import sightings
+from fence.core.contexts import Context
+from fence.core.credentials import pieces_in
 from fence.core.jsontext import Json
 from fence.core.masking import mask_value, secrets_in
 from fence.core.outcomes import settle
@@ -47,10 +48,10 @@ _SWEEP_ROWS = 500
 class Report:
     receipt: str
     outcome: State
-    result: Json = None
-    result_omitted: bool = False
-    error: bool = False  # the tool raised, and `result` describes the error
-    context: dict[str, Json] | None = None
+    result: Json
+    result_omitted: bool
+    error: bool  # the tool raised, and `result` describes the error
+    context: Context
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +76,8 @@ class _Permit:
 
 def report_outcome(agent: Attested, effect_id: UUID, report: Report) -> State:
     vault = vault_of(agent.tenant_id)
-    told = {"result": report.result, **({"context": report.context} if report.context else {})}
     secrets = secrets_in(report.result, vault.fingerprint_key)
-    sought = sightings("", told, vault.fingerprint_key)
+    sought = pieces_in(report.result, vault.fingerprint_key) | report.context.sought
     with transaction_for(agent.tenant_id):
         permit = _lock(agent, effect_id, report.receipt, list(sought))
         outcome = report.outcome
@@ -108,15 +108,22 @@ def report_outcome(agent: Attested, effect_id: UUID, report: Report) -> State:
             "outcome": outcome.value,
             "state": state.value,
         }
-        payload = None if permit.erased else mask_value(told, vault.fingerprint_key, permit.known | secrets)
+        payload = None if permit.erased else _masked(report, vault.fingerprint_key, permit.known | secrets)
         entries.stage(batch, agent, entries.Draft("outcome", data, payload, at=permit.now))
-        batch.run()
         # An effect that commits within its lease is in no review that this would answer.
         if state is not permit.state and (state is State.FAILED or permit.state is not State.RUNNING or permit.lapsed):
+            batch.run()
             questions.close_about(Effect(tenant_id=agent.tenant_id, slot=permit.slot, state=state))
+        else:
+            batch.run_last()
         if State.UNKNOWN in (state, permit.state):
             _announce(agent.tenant_id)
         return state
+
+
+def _masked(report: Report, key: bytes, known: set[str]) -> dict[str, Json]:
+    context = report.context.masked(known)
+    return {"result": mask_value(report.result, key, known), **({"context": context} if context else {})}
 
 
 def renew_lease(agent: Attested, effect_id: UUID, receipt: str) -> None:
@@ -128,10 +135,9 @@ def renew_lease(agent: Attested, effect_id: UUID, receipt: str) -> None:
 
 
 def _lock(agent: Attested, effect_id: UUID, receipt: str, sought: list[str]) -> _Permit:
-    sql.begin(agent.tenant_id)
     answer_id = vault_of(agent.tenant_id).read_receipt(agent.agent_id, receipt)
     parameters = {"tenant": agent.tenant_id, "key": agent.key_id, "effect": effect_id, "answer": answer_id or effect_id}
-    found = sql.rows(_PERMIT, {**parameters, "digests": sql.tokens(sought)})
+    found = sql.rows(_PERMIT, {**parameters, "digests": sql.tokens(sought)}, first=sql.scoping(agent.tenant_id))
     if not found:
         raise not_found("effect")
     slot, thread_id, tool, state, holder, attempts, has_result, erased, lapsed, now = found[0][:10]

@@ -17,6 +17,7 @@ from fence.core import jsontext
 from fence.core.jsontext import Json
 from fence.errors import Refused, not_found
 from fence.ids import parse_id
+from fence.vault import vault_of
 
 _ROUTE = re.compile(r"/api/v1/(?:calls|effects/(?P<effect>[^/]+)/(?P<action>outcome|heartbeat))")
 
@@ -45,13 +46,13 @@ def handle(path: str, authorization: str, data: bytes) -> dict[str, Json]:
     agent = verify_attestation(authorization, "POST", path, data)
     rates.charge(agent.agent_id, reporting=route["action"] is not None)
     try:
-        body = parse_object(data)
+        body, key = parse_object(data), vault_of(agent.tenant_id).fingerprint_key
         wire.check_nonce(body)
         if route["action"] is None:
-            return answer_call(agent, wire.call_request(body))
+            return answer_call(agent, wire.call_request(body, key))
         effect_id = parse_id(route["effect"], "effect")
         if route["action"] == "outcome":
-            return {"effect": str(effect_id), "state": report_outcome(agent, effect_id, wire.report(body))}
+            return {"effect": str(effect_id), "state": report_outcome(agent, effect_id, wire.report(body, key))}
         renew_lease(agent, effect_id, wire.required(body, "receipt", str))
         return {"lease_seconds": settings.ACRFENCE_LEASE_SECONDS}
     except Refused:

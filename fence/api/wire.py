@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from fence.actions.answers import CallRequest
 from fence.actions.outcomes import Report
 from fence.core import limits
+from fence.core.contexts import context_of
 from fence.core.jsontext import Json
 from fence.core.types import State
 from fence.errors import invalid
@@ -20,7 +21,7 @@ def check_nonce(body: dict[str, Json]) -> None:
     check_name(body.get("nonce"), "nonce")
 
 
-def call_request(body: dict[str, Json]) -> CallRequest:
+def call_request(body: dict[str, Json], key: bytes) -> CallRequest:
     position = required(body, "position", dict)
     receipts = _bounded(required(position, "receipts", list, "position."), "receipts", limits.RECEIPTS)
     if not all(isinstance(receipt, str) for receipt in receipts):
@@ -39,11 +40,11 @@ def call_request(body: dict[str, Json]) -> CallRequest:
             for s in steps
         ],
         schema=_optional(body, "schema", dict),
-        context=_optional(body, "context", dict),
+        context=context_of(_optional(body, "context", dict), key),
     )
 
 
-def report(body: dict[str, Json]) -> Report:
+def report(body: dict[str, Json], key: bytes) -> Report:
     if body.get("outcome") not in OUTCOMES:
         raise invalid("`outcome` must be committed, failed or unknown.")
     return Report(
@@ -52,7 +53,7 @@ def report(body: dict[str, Json]) -> Report:
         result=body.get("result"),
         result_omitted=bool(_optional(body, "result_omitted", bool)),
         error=bool(_optional(body, "error", bool)),
-        context=_optional(body, "context", dict),
+        context=context_of(_optional(body, "context", dict), key),
     )
 
 

@@ -39,6 +39,13 @@ def sightings(tool: str, arguments: Json, key: bytes) -> dict[str, str]:
     return search.found
 
 
+def pieces_in(value: Json, key: bytes) -> set[str]:
+    """The sightings in a result or a context. No tool has such fields, so a short value by itself is nothing."""
+    search = _Search("", key)
+    search.visit(value, "", "", None)
+    return set(search.found)
+
+
 class _Search:
     def __init__(self, tool: str, key: bytes) -> None:
         self.found: dict[str, str] = {}
@@ -56,7 +63,8 @@ class _Search:
             for number, index in enumerate(paths.element_order(name, value, parent)):
                 self.visit(value[index], f"{path}[{number}]", name, None)
         elif whole := tokens.canonical(value):
-            self.found.setdefault(self._prints.credential(self._tool, path, whole).hex(), path)
+            if self._tool or len(whole) >= tokens.LONG:
+                self.found.setdefault(self._prints.credential(self._tool, path, whole).hex(), path)
             if isinstance(value, str):
                 self._scan(value, path)
 

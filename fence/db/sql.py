@@ -1,50 +1,68 @@
 """Prepared statements on Django's connection, for the routes that cannot afford the ORM."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-import psycopg
-from django.db import connection
+from django.db import connections
+from psycopg.pq import TransactionStatus
 
 from fence.core.matching import number
+from fence.db import pipeline
+from fence.db.pipeline import Statement
 
 # Plans are made once, often while the tables are still empty, and must stay right as they grow.
-_BEGIN = """
-SELECT set_config('acrfence.tenant', %s, true), set_config('enable_seqscan', 'off', true),
-       set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
-       CASE WHEN position = 1 AND %s THEN pg_advisory_xact_lock_shared(key)
-            WHEN key IS NOT NULL THEN pg_advisory_xact_lock(key) END
-FROM unnest(%s::int8[]) WITH ORDINALITY AS locks(key, position)
+_SCOPE = """
+SELECT FROM set_config('acrfence.tenant', %s, true) AS tenant, set_config('enable_seqscan', 'off', true) AS scans,
+            set_config('plan_cache_mode', 'force_generic_plan', true) AS plans
 """
+_SHARE = "SELECT FROM pg_advisory_xact_lock_shared(%s::int8)"
+_TAKE = "SELECT FROM pg_advisory_xact_lock(%s::int8)"
+# Under any stricter level, a read after a lock would use the snapshot from before it.
+_BEGIN: Statement = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
+_COMMIT: Statement = ("COMMIT", ())
 
 # Advisory locks share a fixed table. A call that would need more than this stops the whole tenant instead.
 _MOST_LOCKS = 48
 
 
-def rows(statement: str, parameters: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
-    """Run a statement inside a transaction that `begin` or an ORM query has already scoped."""
-    with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
-        return cursor.execute(statement, parameters, prepare=True).fetchall()
+def rows(
+    statement: str, parameters: Sequence[Any] | Mapping[str, Any], *, first: Sequence[Statement] = ()
+) -> list[Any]:
+    """Run a statement in a transaction that is scoped already, or that `first` scopes.
+
+    Parameters are None, bytes, or values whose `str` Postgres can read.
+    """
+    return _run([*first, (statement, parameters)])[-1]
+
+
+def scoping(tenant_id: UUID) -> list[Statement]:
+    return [(_SCOPE, [tenant_id])]
+
+
+def locking(tenant_id: UUID, keys: Iterable[int] = (), *, whole_tenant: bool = False) -> list[Statement]:
+    """Like `scoping`, and take the tenant's lock (shared, unless `whole_tenant`) and then `keys` in order.
+
+    These are statements of their own: a read in the same statement would use a snapshot from before
+    the lock was granted, and miss the effect that the previous holder just admitted.
+    """
+    ordered, tenant = sorted(set(keys)), [_lock_of(tenant_id)]
+    if whole_tenant or len(ordered) > _MOST_LOCKS:
+        return [*scoping(tenant_id), (_TAKE, tenant)]
+    return [*scoping(tenant_id), (_SHARE, tenant), *((_TAKE, [key]) for key in ordered)]
 
 
 def begin(tenant_id: UUID) -> None:
-    rows(_BEGIN, [str(tenant_id), False, "{NULL}"])
+    _run(scoping(tenant_id))
 
 
 def lock(tenant_id: UUID, keys: Iterable[int] = (), *, whole_tenant: bool = False) -> None:
-    """Like `begin`, and take the tenant's lock (shared, unless `whole_tenant`) and then `keys` in order.
-
-    This is a statement of its own: a read in the same statement would use a snapshot from before
-    the lock was granted, and miss the effect that the previous holder just admitted.
-    """
-    ordered = sorted(set(keys))
-    shared = not whole_tenant and len(ordered) <= _MOST_LOCKS
-    rows(_BEGIN, [str(tenant_id), shared, numbers([number(f"tenant {tenant_id}"), *(ordered if shared else ())])])
+    _run(locking(tenant_id, keys, whole_tenant=whole_tenant))
 
 
 def numbers(values: Iterable[int]) -> str:
-    """An array literal. Passed as text, it keeps one prepared statement whatever the size of the values."""
+    """An array literal."""
     return "{" + ",".join(map(str, values)) + "}"
 
 
@@ -54,16 +72,34 @@ def tokens(values: Iterable[str | UUID]) -> str:
 
 
 class Batch:
-    """Writes to different rows, sent as one statement."""
+    """Writes, sent in one round trip."""
 
     def __init__(self) -> None:
-        self._statements: list[str] = []
-        self._parameters: list[Any] = []
+        self._statements: list[Statement] = []
 
     def add(self, statement: str, *parameters: Any) -> None:
-        self._statements.append(f"w{len(self._statements)} AS ({statement})")
-        self._parameters += parameters
+        self._statements.append((statement, parameters))
 
     def run(self) -> None:
         if self._statements:
-            rows(f"WITH {', '.join(self._statements)} SELECT", self._parameters)
+            _run(self._statements)
+
+    def run_last(self) -> None:
+        """Commit in the same round trip, unless an outer block has more to do. Nothing may be written after this."""
+        outermost = not connections["default"].savepoint_ids
+        _run([*self._statements, _COMMIT] if outermost else self._statements)
+
+
+@lru_cache(maxsize=4096)
+def _lock_of(tenant_id: UUID) -> int:
+    return number(f"tenant {tenant_id}")
+
+
+def _run(statements: list[Statement]) -> list[list[Any]]:
+    database = connections["default"]
+    database.ensure_connection()
+    # Django leaves BEGIN to psycopg's cursors, which these statements go around.
+    if database.in_atomic_block and database.connection.pgconn.transaction_status == TransactionStatus.IDLE:
+        statements = [_BEGIN, *statements]
+    with database.wrap_database_errors:
+        return pipeline.run(database.connection, statements)

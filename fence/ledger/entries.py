@@ -22,7 +22,7 @@ SALT_BYTES = 16
 _ENTRY = """
 INSERT INTO fence_entry (id, tenant_id, at, kind, body, agent_id, thread_id, effect_id, review_id,
                          tool, verdict, reason)
-VALUES (%s, %s, %s, %s, %s, %s, %s::text::int8, %s, %s, %s, %s, %s)
+VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
 """
 _UNSEALED = "INSERT INTO fence_unsealed (tenant_id, entry_id) VALUES (%s, %s)"
 _PAYLOAD = "INSERT INTO fence_payload (id, tenant_id, shown, private) VALUES (%s, %s, %s, %s)"

@@ -27,7 +27,7 @@ SELECT entry_id, (SELECT body FROM fence_entry WHERE id = entry_id) FROM taken O
 """
 _LINK = """
 INSERT INTO fence_link (tenant_id, position, entry_id, hash)
-SELECT %s, %s::int8 + n - 1, entry, decode(hash, 'hex')
+SELECT %s::uuid, %s::int8 + n - 1, entry, decode(hash, 'hex')
 FROM unnest(%s::uuid[], %s::text[]) WITH ORDINALITY AS links(entry, hash, n) RETURNING NULL
 """
 

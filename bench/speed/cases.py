@@ -1,0 +1,123 @@
+"""The things that are timed. Each runs `count` calls and returns how long each one took."""
+
+import contextlib
+import itertools
+import queue
+import time
+from collections.abc import Callable, Iterator
+from uuid import uuid4
+
+from dbos import DBOS
+
+from acrfence import Fence
+from bench.speed.stand import Stand
+
+Case = Callable[[int], list[float]]
+
+
+def timed(call: Callable[[], object], count: int) -> list[float]:
+    times = []
+    for _ in range(count):
+        began = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - began)
+    return times
+
+
+def transfer(to: str, amount: int, ref: str) -> dict[str, object]:
+    """The tool does nothing, so all of the time is the guard's."""
+    return {"to": to, "amount": amount, "status": "sent"}
+
+
+class Conversation:
+    """One thread of an agent that makes a new payment in each step."""
+
+    def __init__(self, fence: Fence, *, blind: bool = False) -> None:
+        self.fence, self.name, self.amounts, self.ran = fence, str(uuid4()), itertools.count(1), 0
+        self.receipts: list[str] | None = None if blind else []
+
+        @fence.tool(name="transfer")
+        def guarded(to: str, amount: int, ref: str) -> dict[str, object]:
+            self.ran += 1
+            return transfer(to, amount, ref)
+
+        self.tool = guarded
+
+    def step(self) -> None:
+        before = self.ran
+        with self.fence.thread(self.name, receipts=self.receipts) as thread:
+            self.tool("Bob", next(self.amounts), str(uuid4()))
+        self.receipts = None if self.receipts is None else thread.receipts
+        if self.ran != before + 1:
+            raise RuntimeError("A new payment did not run.")
+
+    def replay(self) -> None:
+        with self.fence.thread(self.name, receipts=[]):
+            self.tool("Bob", 1, str(uuid4()))
+        if self.ran != 1:
+            raise RuntimeError("A replay ran the tool.")
+
+    def __call__(self, count: int) -> list[float]:
+        return timed(self.step, count)
+
+
+def guarded(fence: Fence, *, blind: bool = False) -> Case:
+    return lambda count: Conversation(fence, blind=blind)(count)
+
+
+def replayed(fence: Fence) -> Case:
+    def case(count: int) -> list[float]:
+        times: list[float] = []
+        while len(times) < count:  # an agent is restored a few times, not thousands
+            conversation = Conversation(fence)
+            conversation.step()
+            times += timed(conversation.replay, min(25, count - len(times)))
+        return times
+
+    return case
+
+
+@contextlib.contextmanager
+def two_commits(stand: Stand, callers: int) -> Iterator[Case]:
+    """The least that a durable "about to" and "done" can cost."""
+    database = stand.database()
+    with contextlib.ExitStack() as stack:
+        idle = queue.SimpleQueue()  # type: ignore[var-annotated]
+        for _ in range(callers):
+            idle.put(connection := stack.enter_context(stand.connect(database)))
+        connection.execute("CREATE TABLE calls (id uuid PRIMARY KEY, result text)")
+
+        def case(count: int) -> list[float]:
+            mine = idle.get()
+
+            def call() -> None:
+                mine.execute("INSERT INTO calls VALUES (%s)", [key := uuid4()], prepare=True)
+                mine.execute("UPDATE calls SET result = 'sent' WHERE id = %s", [key], prepare=True)
+
+            try:
+                return timed(call, count)
+            finally:
+                idle.put(mine)
+
+        yield case
+
+
+@contextlib.contextmanager
+def durable_workflows(stand: Stand) -> Iterator[tuple[Case, Case]]:
+    """DBOS with its defaults: a workflow of one step, and one step inside a running workflow."""
+    DBOS(config={"name": "bench", "system_database_url": stand.cluster.url(stand.database()), "log_level": "ERROR"})
+    step = DBOS.step()(transfer)
+
+    @DBOS.workflow()
+    def pay(to: str, amount: int, ref: str) -> dict[str, object]:
+        return step(to, amount, ref)
+
+    @DBOS.workflow()
+    def pay_many(count: int) -> list[float]:
+        return timed(lambda: step("Bob", 5, str(uuid4())), count)
+
+    DBOS.launch()
+    try:
+        yield (lambda count: timed(lambda: pay("Bob", 5, str(uuid4())), count)), pay_many
+    finally:
+        DBOS.destroy()

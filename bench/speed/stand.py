@@ -1,0 +1,119 @@
+"""One Postgres, the servers on it, and a meter for all of their processes."""
+
+import contextlib
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import psycopg
+
+from acrfence import Fence
+from acrfence._admin import Admin
+from acrfence_site.local.postgres import ROLE, SUPERUSER, Cluster
+
+_COMMAND = [sys.executable, "-m", "acrfence_site"]
+
+
+@dataclass
+class Tenant:
+    id: str
+    admin: Admin
+    spool: Path
+
+    def key(self) -> str:
+        return self.admin.enroll(f"agent-{secrets.token_hex(4)}")
+
+    def fence(self) -> Fence:
+        return Fence(self.admin.url, self.key(), spool_dir=self.spool, timeout=60)
+
+
+@dataclass
+class Server:
+    url: str
+    database: str
+    folder: Path
+    environment: dict[str, str]
+    process: "subprocess.Popen[bytes]"
+
+    def command(self, *words: str) -> str:
+        command = [*_COMMAND, *words, "--data-dir", str(self.folder / "data")]
+        return subprocess.run(command, env=self.environment, check=True, capture_output=True, text=True).stdout
+
+    def tenant(self) -> Tenant:
+        made = json.loads(self.command("tenant", "create", "bench"))
+        return Tenant(made["tenant"], Admin(self.url, made["admin_token"]), self.folder / "spool")
+
+
+class Stand:
+    def __init__(self, folder: Path, cluster: Cluster) -> None:
+        self.folder, self.cluster = folder, cluster
+
+    def database(self) -> str:
+        name = f"bench_{secrets.token_hex(4)}"
+        with psycopg.connect(self.cluster.url(role=SUPERUSER), autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {name} OWNER {ROLE}")
+        return name
+
+    def connect(self, database: str, *, superuser: bool = False) -> psycopg.Connection:
+        return psycopg.connect(self.cluster.url(database, SUPERUSER if superuser else ROLE), autocommit=True)
+
+    @contextlib.contextmanager
+    def server(self, **settings: object) -> Iterator[Server]:
+        """`up` as users run it, on a database of its own."""
+        database, folder = self.database(), Path(tempfile.mkdtemp(dir=self.folder))
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("ACRFENCE_")}
+        environment |= {"DATABASE_URL": self.cluster.url(database), **{k: str(v) for k, v in settings.items()}}
+        log = folder / "log"
+        with log.open("wb") as output:
+            command = [*_COMMAND, "up", "--data-dir", str(folder / "data"), "--port", str(port)]
+            process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        try:
+            deadline = time.monotonic() + 120
+            while b"is ready at" not in log.read_bytes():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"The server did not start:\n{log.read_text()}")
+                time.sleep(0.1)
+            yield Server(f"http://127.0.0.1:{port}", database, folder, environment, process)
+        finally:
+            process.terminate()
+            process.wait(60)
+
+    def megabytes(self, server: Server) -> float:
+        """Of `up`, its children and Postgres. Shared pages are counted once (PSS)."""
+        total = 0
+        for root in (server.process, self.cluster.process):
+            for process in _tree(root.pid) if root else ():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    total += process.memory_full_info().pss
+        return total / 1e6
+
+
+def cpu_seconds() -> float:
+    """Of this process and all that it started: the client, the server and Postgres."""
+    total = 0.0
+    for process in _tree(os.getpid()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
+def _tree(pid: int) -> list[psutil.Process]:
+    return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+
+
+@contextlib.contextmanager
+def running() -> Iterator[Stand]:
+    with tempfile.TemporaryDirectory(prefix="acrfence-bench-") as folder, Cluster(Path(folder)) as cluster:
+        yield Stand(Path(folder), cluster)

@@ -1,0 +1,116 @@
+"""Several prepared statements in one round trip, through libpq's pipeline mode.
+
+psycopg's cursors cost more CPU than these statements do. Values still travel as parameters, never as SQL.
+"""
+
+import re
+import select
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.pq import ExecStatus, Format
+from psycopg.pq.abc import PGconn, PGresult
+
+Statement = tuple[str, Sequence[Any] | Mapping[str, Any]]
+
+_PLACEHOLDER = re.compile(r"%(?:\((\w+)\))?s")
+_PREPARED = "_fence_prepared"  # names, kept on the driver's connection
+
+
+class _Compiled(NamedTuple):
+    name: bytes
+    text: bytes
+    keys: tuple[Any, ...]  # the index or name of each parameter
+
+
+def run(driver: psycopg.Connection[Any], statements: Sequence[Statement]) -> list[list[Any]]:
+    """The rows of each statement. Each starts when the one before has ended, with a snapshot of its own.
+
+    The server infers each parameter's type from the statement. After an error, the rest are not run.
+    """
+    prepared: set[bytes] = vars(driver).setdefault(_PREPARED, set())
+    link, sent = driver.pgconn, [(_compile(text), values) for text, values in statements]
+    parameters = [_encode([values[key] for key in compiled.keys]) for compiled, values in sent]
+    new = {compiled.name: compiled.text for compiled, _ in sent if compiled.name not in prepared}
+    try:
+        link.enter_pipeline_mode()
+        for name, text in new.items():
+            link.send_prepare(name, text)
+        for (compiled, _), (values, formats) in zip(sent, parameters, strict=True):
+            link.send_query_prepared(compiled.name, values, formats)
+        link.pipeline_sync()
+        results = _collect(link)
+        link.exit_pipeline_mode()
+    except BaseException:
+        link.finish()  # half way through an exchange, the connection is of no more use
+        raise
+    prepared.update(name for name, result in zip(new, results, strict=False) if result.status == ExecStatus.COMMAND_OK)
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise psycopg.errors.error_from_result(result)
+    return [_rows(driver, result) for result in results[len(new) :]]
+
+
+@lru_cache(maxsize=1024)
+def _compile(statement: str) -> _Compiled:
+    keys: list[Any] = []
+
+    def number(placeholder: re.Match[str]) -> str:
+        key = placeholder[1] or len(keys)
+        if key not in keys:
+            keys.append(key)
+        return f"${keys.index(key) + 1}"
+
+    text = _PLACEHOLDER.sub(number, statement).encode()
+    return _Compiled(b"fence_" + blake2b(text, digest_size=12).hexdigest().encode(), text, tuple(keys))
+
+
+def _encode(values: list[Any]) -> tuple[list[bytes | None], list[int]]:
+    encoded: list[bytes | None] = []
+    formats: list[int] = []
+    for value in values:
+        binary = value is None or type(value) is bytes
+        data = value if binary else str(value).encode()
+        if not binary and b"\0" in data:  # libpq would cut the text short
+            raise psycopg.DataError("A text parameter holds a NUL character.")
+        encoded.append(data)
+        formats.append(Format.BINARY if binary else Format.TEXT)
+    return encoded, formats
+
+
+def _collect(link: PGconn) -> list[PGresult]:
+    poller = select.poll()
+    poller.register(link.socket, select.POLLIN | select.POLLOUT)
+    while link.flush():  # a large statement; the server's replies must be read meanwhile
+        poller.poll()
+        link.consume_input()
+    poller.modify(link.socket, select.POLLIN)
+    results: list[PGresult] = []
+    while True:
+        while link.is_busy():
+            poller.poll()
+            link.consume_input()
+        result = link.get_result()
+        if result is None:
+            if link.status == psycopg.pq.ConnStatus.BAD:
+                raise psycopg.OperationalError("The connection to the database was lost.")
+        elif result.status == ExecStatus.PIPELINE_SYNC:
+            return results
+        else:
+            results.append(result)
+
+
+def _rows(driver: psycopg.Connection[Any], result: PGresult) -> list[Any]:
+    if not result.ntuples or not result.nfields:
+        return []
+    transformer = vars(driver).get("_fence_transformer") or vars(driver).setdefault(
+        "_fence_transformer", Transformer(driver)
+    )
+    transformer.set_pgresult(result)
+    rows: list[Any] = transformer.load_rows(0, result.ntuples, tuple)
+    transformer.set_pgresult(None)
+    return rows

@@ -1,6 +1,9 @@
 """The web application: sends each request down the cheapest path that can serve it."""
 
+import asyncio
 import os
+from functools import partial
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -10,7 +13,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "acrfence_site.settings")
 _django = get_wsgi_application()
 
 from acrfence_site.web import bridge, requests  # noqa: E402
-from acrfence_site.web.protocol import Receive, Scope, Send  # noqa: E402
+from acrfence_site.web.protocol import Message, Receive, Scope, Send  # noqa: E402
 from console import consumers  # noqa: E402
 from fence.api import hot, polling  # noqa: E402
 
@@ -19,6 +22,7 @@ _agents = bridge.Bridge(hot.wsgi, settings.ACRFENCE_AGENT_THREADS, "agents")
 _pages = bridge.Bridge(_django, settings.ACRFENCE_WEB_THREADS, "pages")
 _probes = bridge.Bridge(_django, 2, "probes")
 
+_REFUSAL_SECONDS = 0.2
 _PUBLIC_HOST = urlsplit(settings.ACRFENCE_PUBLIC_URL).netloc.encode()
 
 
@@ -31,7 +35,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
 
 async def _http(scope: Scope, receive: Receive, send: Send) -> None:
     if hot.serves(scope["method"], scope["path"]):
-        await _agents(scope, receive, send)
+        await _agents(scope, receive, partial(_damped, send))
     elif polling.serves(scope):
         await polling.asgi(scope, receive, send)
     elif scope["path"] in ("/healthz", "/readyz"):
@@ -39,3 +43,10 @@ async def _http(scope: Scope, receive: Receive, send: Send) -> None:
         await _probes(scope | {"headers": [(b"host", _PUBLIC_HOST)]}, receive, send)
     else:
         await _pages(scope, receive, send)
+
+
+async def _damped(send: Send, message: Message) -> None:
+    """A client that ignores its rate limit would otherwise come straight back, and keep a core busy being refused."""
+    if message.get("status") == HTTPStatus.TOO_MANY_REQUESTS:
+        await asyncio.sleep(_REFUSAL_SECONDS)
+    await send(message)

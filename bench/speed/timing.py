@@ -38,7 +38,7 @@ class Sample:
 
 def interleave(cases: Mapping[str, Case], rounds: int, calls: int, callers: int = 1) -> dict[str, Sample]:
     """Each caller is a thread of this process, and makes `calls` calls in each round. A first round warms up."""
-    samples, order = {name: Sample() for name in cases}, random.Random(0)  # noqa: S311
+    samples, order = {name: Sample() for name in cases}, random.Random(0)
     with ThreadPoolExecutor(callers) as pool:
         for number in range(rounds + 1):
             for name in order.sample(list(cases), len(cases)):

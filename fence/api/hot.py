@@ -44,7 +44,7 @@ def handle(path: str, authorization: str, data: bytes) -> dict[str, Json]:
     if route is None:
         raise not_found("route")
     agent = verify_attestation(authorization, "POST", path, data)
-    rates.charge(agent.agent_id, reporting=route["action"] is not None)
+    rates.charge(agent, reporting=route["action"] is not None)
     try:
         body, key = parse_object(data), vault_of(agent.tenant_id).fingerprint_key
         wire.check_nonce(body)

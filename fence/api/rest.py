@@ -61,7 +61,7 @@ class AttestationAuthentication(authentication.BaseAuthentication):
 
 def identify_agent(authorization: str, method: str, path: str, body: bytes) -> Attested:
     agent = verify_attestation(authorization, method, path, body)
-    rates.charge(agent.agent_id)
+    rates.charge(agent)
     check_live(agent)
     return agent
 

@@ -227,3 +227,14 @@ def test_an_agent_past_its_rate_is_refused_alone_and_can_still_report(db, settin
     assert "bursts of 2" in refused.json()["detail"]
     agent.report(first).ok()
     assert said(owner.agent().ask("pay", {})) == "execute new"
+
+
+def test_more_agents_do_not_get_a_tenant_past_its_own_rate(db, settings):
+    settings.ACRFENCE_TENANT_RATE_PER_SECOND, settings.ACRFENCE_RATE_BURST = 0.001, 1
+    owner = Admin.of_new_tenant()
+
+    replies = [owner.agent().send("POST", "/calls", Agent.body("pay", {})) for _ in range(5)]
+
+    assert [reply.status for reply in replies] == [200, 200, 200, 200, 429]
+    assert "This tenant" in replies[-1].json()["detail"]
+    assert said(Admin.of_new_tenant().agent().ask("pay", {})) == "execute new"

@@ -1,6 +1,7 @@
 """One Celery worker. Beside the one for sweeps run the scheduler and the ledger's sealer."""
 
 import logging
+import os
 import socket
 import threading
 import time
@@ -25,6 +26,9 @@ def work(queue: str) -> int:
     signals.setup_logging.connect(_keep_our_logging)
     # Celery warns root, and members of `sudo`, to use an option that this command lacks. It accepts JSON only.
     warnings.simplefilter("ignore", SecurityWarning)
+    # Celery prints its farewell past the logging system, where it would break a stream of JSON lines.
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
     sweeps = queue == celery.SWEEPS
     stop = threading.Event()
     loops = [sealing.run, _schedule] if sweeps else []

@@ -1,6 +1,7 @@
 """The `acrfence-server` command line."""
 
 import argparse
+import gc
 import os
 import sys
 from importlib import import_module, metadata
@@ -41,6 +42,8 @@ def main(argv: list[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.freeze()  # spares the exit a collection of everything that Django has loaded
 
 
 def _usage() -> str:

@@ -51,6 +51,7 @@ def pool_options(connections: int) -> dict[str, Any]:
         "connection_class": _PooledConnection,
         "min_size": 1,
         "max_size": connections,
+        "max_idle": 60,
         "timeout": 3,
         # Give up early: the next request starts afresh, where a long back-off would outlast the outage.
         "reconnect_timeout": 1,

@@ -88,6 +88,8 @@ def configuration() -> dict[str, Any]:
     )
     # Refusals belong in the access log.
     levels["django.request"] = "ERROR"
+    # The pool would report each attempt to reconnect, many times a second. Its callers report the outage.
+    levels["psycopg.pool"] = "ERROR"
     levels["acrfence.access"] = "INFO" if env.flag("ACRFENCE_ACCESS_LOG") else "WARNING"
     return {
         "version": 1,

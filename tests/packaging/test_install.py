@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from tests.support.server import ROOT, is_setting
 
-OUTSIDE = {name: value for name, value in os.environ.items() if not is_setting(name) and name != "PYTHONPATH"}
+OUTSIDE = {name: value for name, value in os.environ.items() if not is_setting(name) and not name.startswith("PYTHON")}
 PACKAGES = {"acrfence_site": "", "console": "", "fence": "", "acrfence": "client"}
 
 

@@ -40,7 +40,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from acrfence import _admission, _bodies, _encode, _tracing
+from acrfence import _admission, _bodies, _encode, _monitor, _tracing
 from acrfence._bodies import Encode
 from acrfence._call import Answer, Call, Monitor, Outcome
 from acrfence._errors import FenceError, FenceUnavailable, NotPerformed, RequestRefused
@@ -66,7 +66,7 @@ class Core:
     def __init__(
         self, url: str, key: AgentKey, spool: Path, *, timeout: float, retry_for: float, wait_timeout: float
     ) -> None:
-        self.monitor: Monitor | None = None
+        self.monitor: Monitor | None = _monitor.from_environment()
         self.offload = Offload()
         self._http = Http(url, key.authorization, timeout)
         self.url, self.key_id = self._http.url, key.id
@@ -162,7 +162,7 @@ class Core:
         """Mark the start of the tool's run for the monitor, if there is one."""
         if answer.verdict != "execute":
             raise answer.stopped()
-        if self.monitor and answer.lease:
+        if self.monitor and answer.lease and not answer.observed:
             try:
                 answer.observed = self.monitor(answer.call)
             except Exception:
@@ -192,7 +192,8 @@ class Core:
             finally:
                 if not finished:
                     _log.warning("The outcome of effect %s is spooled until the fence takes it.", lease.effect)
-                    self._spool.keep(lease.effect, body)
+                    with _monitor.unseen():
+                        self._spool.keep(lease.effect, body)
         finally:
             self._renewer.discard(lease)
 

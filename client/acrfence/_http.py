@@ -7,7 +7,7 @@ from typing import Any
 
 import urllib3
 
-from acrfence import _json
+from acrfence import _json, _monitor
 from acrfence._errors import ConfigurationError, FenceUnavailable, RequestRefused
 
 # Idle connections kept. More are opened when needed, so a long poll never makes a call queue.
@@ -73,16 +73,17 @@ class Http:
             "User-Agent": "acrfence-python",
         }
         try:
-            return self._pool.urlopen(
-                method,
-                target,
-                body or None,
-                headers,
-                redirect=False,
-                assert_same_host=False,
-                timeout=timeout or self.timeout,
-                preload_content=not stream,
-            )
+            with _monitor.unseen():
+                return self._pool.urlopen(
+                    method,
+                    target,
+                    body or None,
+                    headers,
+                    redirect=False,
+                    assert_same_host=False,
+                    timeout=timeout or self.timeout,
+                    preload_content=not stream,
+                )
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = error.__cause__ or error
             raise FenceUnavailable(f"The fence at {self.url} cannot be reached ({cause}).") from error

@@ -12,7 +12,7 @@ from django.http import HttpRequest
 
 from fence.core.types import UNDECIDED, Reason
 from fence.db.scope import acting_for
-from fence.models import Review
+from fence.models import Checkpoint, Review
 
 # (name, address, icon, the key that follows `g`, the other addresses that belong to it)
 _SECTIONS = (
@@ -23,6 +23,15 @@ _SECTIONS = (
     ("Members", "/members", "members", "m", ()),
     ("Settings", "/settings", "settings", "s", ()),
 )
+_ROLLED_BACK = {
+    "title": "The ledger was rolled back.",
+    "text": "An agent holds a receipt that this database has no record of, so actions may be missing from it.",
+}
+_ALTERED = {
+    "title": "The ledger was altered.",
+    "text": "What is stored no longer matches its hashes, so no new checkpoint can be signed.",
+    "url": "/ledger",
+}
 
 
 @dataclass
@@ -33,11 +42,14 @@ class Attention:
 
     @cached_property
     def now(self) -> dict[str, Any]:
-        """`waiting` counts the undecided reviews; `rollback` is the id of one that reports a rolled-back ledger."""
+        """`waiting` counts the undecided reviews; `alarm` is set while the ledger cannot be trusted."""
         undecided = Review.objects.of(self.tenant_id).filter(state__in=UNDECIDED, expires__gt=Now())
         rollback = Min(Cast("id", TextField()), filter=Q(reason=Reason.LEDGER_ROLLBACK))
         with acting_for(self.tenant_id):
-            return undecided.aggregate(waiting=Count("id"), rollback=rollback)
+            found = undecided.aggregate(waiting=Count("id"), rollback=rollback)
+            fault = Checkpoint.objects.of(self.tenant_id).values_list("fault", flat=True).first()
+        rolled_back = found["rollback"] and _ROLLED_BACK | {"url": f"/reviews/{found['rollback']}"}
+        return {"waiting": found["waiting"], "alarm": rolled_back or (_ALTERED if fault else None)}
 
 
 def context(request: HttpRequest) -> dict[str, Any]:

@@ -16,6 +16,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("threads/<int:key>", threads.thread),
     path("overview", overview.overview),
     path("ledger", ledger.ledger),
+    path("ledger/export", ledger.export),
     path("ledger/<uuid:key>", ledger.entry),
     path("members", members.people),
     path("members/<uuid:key>", members.change),

@@ -7,8 +7,9 @@ from console.showing.calls import shorten
 from console.showing.history import History, Step
 from console.showing.text import spell_out
 
-_WIDTH, _HEIGHT = 290, 78
-_ACROSS, _DOWN = _WIDTH + 118, _HEIGHT + 58
+_WIDTH, _HEIGHT = 272, 78
+_GAP = 108
+_ACROSS, _DOWN = _WIDTH + _GAP, _HEIGHT + 58
 _LEFT, _TOP, _START = 24, 128, 62
 
 _RAN = {
@@ -57,7 +58,7 @@ class Line:
 
     @property
     def width(self) -> int:
-        return len(self.text) * 13 // 2 + 18
+        return len(self.text) * 13 // 2 + 20
 
     @property
     def left(self) -> int:
@@ -76,7 +77,7 @@ class Drawing:
 
 def draw(history: History) -> Drawing:
     rows = max((step.depth for step in history.steps), default=0)
-    drawing = Drawing(_x(len(history.runs) - 1) + _WIDTH + 124, _TOP + rows * _DOWN + _HEIGHT + 28)
+    drawing = Drawing(_x(len(history.runs) - 1) + _WIDTH + _LEFT, _TOP + rows * _DOWN + _HEIGHT + 28)
     for number, run in enumerate(history.runs):
         branch = any(step.entry.reason == "approved" and "fork" in step.grounds for step in run.steps)
         name = "After the rewind" if len(history.runs) == 2 else f"After rewind {number}"
@@ -90,6 +91,7 @@ def draw(history: History) -> Drawing:
             drawing.lines.append(Line(f"M{_x(step.run) + 28} {_bottom(step.parent)}V{_y(step) - 3}", "next"))
         if link := _link(step, history):
             drawing.lines.append(link)
+            drawing.width = max(drawing.width, link.left + link.width + _LEFT)
     drawing.story = _story(history)
     return drawing
 
@@ -108,8 +110,8 @@ def _bottom(step: Step | None) -> int:
 
 def _rewind(start: Step | None, run: int, declared: bool) -> Line:
     left, right, y = _x(start.run if start else 0) + 28, _x(run) + 28, _bottom(start) + 22
-    text = "restore declared to this point" if declared else "agent rewound to this point"
-    return Line(f"M{left} {y}H{right - 12}q12 0 12 12V{y + 33}", "rewind", text, right - 150, y)
+    text = "restored to this point" if declared else "rewound to this point"
+    return Line(f"M{left} {y}H{right - 12}q12 0 12 12V{y + 33}", "rewind", text, right - 130, y)
 
 
 def _card(step: Step) -> Card:
@@ -126,7 +128,7 @@ def _card(step: Step) -> Card:
             "replayed": ("Same action, a person said", "info"),
         }[review.state]
     url = f"/effects/{entry.effect_id}" if step.opened else f"/reviews/{review.id}" if review else f"/ledger/{entry.id}"
-    tool, brief = shorten(spell_out(entry.tool), 25), shorten(spell_out(step.brief), 42)
+    tool, brief = shorten(spell_out(entry.tool), 23), shorten(spell_out(step.brief), 38)
     return Card(_x(step.run), _y(step), step, tool, brief, status, tone, url)
 
 
@@ -152,10 +154,12 @@ def _link(step: Step, history: History) -> Line | None:
 def _between(earlier: Step, later: Step, text: str, tone: str) -> Line:
     x, y, end = _x(earlier.run) + _WIDTH, _y(earlier) + _HEIGHT // 2, _y(later) + _HEIGHT // 2
     if earlier.run == later.run:
-        return Line(f"M{x} {y}h47q12 0 12 12V{end - 12}q0 12 -12 12H{x}", tone, text, x + 59, end - 34)
+        return Line(f"M{x} {y}h42q12 0 12 12V{end - 12}q0 12 -12 12H{x}", tone, text, x + _GAP // 2, end - 34)
     right = _x(later.run)
-    middle = right - 59
-    return Line(f"M{x} {y}H{right - 118}C{middle} {y} {middle} {end} {right} {end}", tone, text, middle, (y + end) // 2)
+    middle = right - _GAP // 2
+    return Line(
+        f"M{x} {y}H{right - _GAP}C{middle} {y} {middle} {end} {right} {end}", tone, text, middle, (y + end) // 2
+    )
 
 
 def _story(history: History) -> list[str]:

@@ -110,15 +110,17 @@ def context_facts(context: dict[str, Json]) -> list[tuple[str, list[str]]]:
     facts: list[tuple[str, Json]] = []
     for name, value in context.items():
         facts += value.items() if name in ("process", "runtime") and isinstance(value, dict) else [(name, value)]
-    return [(shorten(name, 30), _lines(value)) for name, value in facts[:_MOST_LINES] if value not in (None, "", [])]
+    return [
+        (shorten(name, 30), _lines(name, value)) for name, value in facts[:_MOST_LINES] if value not in (None, "", [])
+    ]
 
 
-def _lines(value: Json) -> list[str]:
+def _lines(name: str, value: Json) -> list[str]:
+    if isinstance(value, list) and len(value) > 1 and name == "command":
+        return [shorten(" ".join(map(compact, value)), 600)]
     items = value if isinstance(value, list) else [value]
     lines = [
-        ", ".join(f"{name}: {compact(part)}" for name, part in item.items())
-        if isinstance(item, dict)
-        else compact(item)
+        ", ".join(f"{key}: {compact(part)}" for key, part in item.items()) if isinstance(item, dict) else compact(item)
         for item in items[:_MOST_LINES]
     ]
     return [shorten(line, 600) for line in lines] + [f"and {len(items) - len(lines)} more"] * (len(items) > len(lines))

@@ -7,19 +7,21 @@ from uuid import UUID
 
 from django import forms
 from django.db.models import Q, QuerySet
-from django.http import HttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
 from console.paging import paged
 from console.tenancy import PageRequest, page
 from fence import queries
+from fence.actions.exports import Selection, start_export
 from fence.core import jsontext
 from fence.core.jsontext import Json
 from fence.core.types import Verdict
+from fence.errors import invalid
 from fence.ids import first_id_at
-from fence.ledger import sealing
+from fence.ledger.checkpoints import chain_state
 from fence.ledger.entries import payloads
-from fence.models import Agent, Entry, Link, Thread, Unsealed
+from fence.models import Agent, Entry, Link, Thread
 
 
 class Filters(forms.Form):
@@ -36,7 +38,7 @@ class Filters(forms.Form):
         self._tenant_id = request.tenant.id
         self.agents = dict(Agent.objects.of(self._tenant_id).order_by("name").values_list("id", "name"))
         self.fields["agent"].choices = [("", "Any"), *self.agents.items()]  # type: ignore[attr-defined]
-        self.fields["q"].widget.attrs |= {"placeholder": "A name, a reason or an id", "data-key": "/"}
+        self.fields["q"].widget.attrs |= {"placeholder": "Name, reason or id", "data-key": "/"}
 
     def entries(self) -> QuerySet[Entry]:
         rows, threads = Entry.objects.of(self._tenant_id), Thread.objects.of(self._tenant_id).values("id")
@@ -71,10 +73,19 @@ def ledger(request: PageRequest) -> HttpResponse:
     threads = Thread.objects.of(tenant_id).filter(id__in={entry.thread_id for entry in shown.rows})
     names = dict(threads.values_list("id", "name"))
     rows = [{"entry": entry, "thread": names.get(entry.thread_id or 0), **_described(entry)} for entry in shown.rows]
-    size, head = sealing.head(tenant_id)
-    chain = {"size": size, "head": head.hex(), "pending": Unsealed.objects.of(tenant_id).count()}
-    context = {"filters": filters, "page": shown, "rows": rows, "chain": chain}
+    context = {"filters": filters, "page": shown, "rows": rows, "chain": chain_state(tenant_id)}
     return render(request, "console/ledger.html", context, status=200 if filters.is_valid() else 400)
+
+
+@page(methods=("POST",))
+def export(request: PageRequest) -> StreamingHttpResponse:
+    """A POST, because an export is itself an entry."""
+    try:
+        since, until = (forms.DateTimeField(required=False).clean(request.POST.get(end)) for end in ("since", "until"))
+    except forms.ValidationError:
+        raise invalid("The period of the export is not a pair of times.") from None
+    started = start_export(request.actor, Selection(request.POST.get("format", ""), since, until))
+    return StreamingHttpResponse(started.lines, headers=started.headers)
 
 
 @page(methods=("GET",), of=Entry)

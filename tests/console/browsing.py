@@ -2,6 +2,8 @@
 
 import contextlib
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
@@ -48,3 +50,24 @@ def serious_violations(page):
     found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False}).response["violations"]
     serious = [violation for violation in found if violation["impact"] in ("serious", "critical")]
     return [(page.url, violation["id"], node["html"][:200]) for violation in serious for node in violation["nodes"]]
+
+
+@contextlib.contextmanager
+def serving(handler):
+    """A small server of the test's own on loopback. Yields its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def another_site():
+    class Blank(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+
+    return serving(Blank)

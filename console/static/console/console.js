@@ -59,6 +59,9 @@ document.addEventListener("formdata", ({ target, formData }) => {
   if (tenant && target.method === "post" && !formData.has("tenant")) formData.set("tenant", tenant);
 }, true);
 
+// A long thread opens at its latest run.
+for (const canvas of document.querySelectorAll(".canvas")) canvas.scrollLeft = canvas.scrollWidth;
+
 function step(by) {
   const rows = all("[data-row]").filter((row) => row.offsetParent);
   const focused = rows.indexOf(document.activeElement);

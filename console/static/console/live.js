@@ -23,15 +23,19 @@ async function read(address) {
   return response;
 }
 
-function showAttention({ waiting, rollback }) {
+function showAttention({ waiting, alarm: raised }) {
   document.title = (waiting ? `(${waiting}) ` : "") + document.title.replace(/^\(\d+\) /, "");
   Object.assign(one("#waiting"), { textContent: waiting, hidden: !waiting });
   // An alarm that comes or goes must not shift the page: a late one lies over it, and a cleared one keeps its room.
   const alarm = one("#alarm");
-  if (rollback && alarm.hidden) alarm.classList.add("late");
-  if (rollback) Object.assign(one("a", alarm), { href: `/reviews/${rollback}` });
-  alarm.hidden &&= !rollback;
-  alarm.classList.toggle("cleared", !rollback);
+  if (raised && alarm.hidden) alarm.classList.add("late");
+  if (raised && one("a", alarm).getAttribute("href") !== raised.url) {
+    one("strong", alarm).textContent = raised.title;
+    one("span", alarm).textContent = raised.text;
+    one("a", alarm).href = raised.url;
+  }
+  alarm.hidden &&= !raised;
+  alarm.classList.toggle("cleared", !raised);
 }
 
 const drawn = new WeakMap();
@@ -109,7 +113,7 @@ function connect(failures) {
 
 // Signing out or deciding is a navigation of its own, which a late read must not overtake.
 document.addEventListener("submit", (event) => {
-  if (event.defaultPrevented || event.target.method !== "post") return;
+  if (event.defaultPrevented || event.target.method !== "post" || "download" in event.target.dataset) return;
   leaving = true;
   setTimeout(() => (leaving = false), 5000);
 });

@@ -1,0 +1,38 @@
+"""Histories that end in each kind of review."""
+
+import secrets
+
+from fence.db.scope import acting_for
+from fence.models import Answer
+
+BOB, EVE = {"to": "Bob", "amount": 500}, {"to": "Eve", "amount": 500}
+
+
+def fork(agent, thread=None, first=BOB, second=EVE, tool="transfer"):
+    thread = thread or secrets.token_hex(4)
+    agent.do(tool, first, thread=thread)
+    held = agent.ask(tool, second, thread=thread)
+    assert held["verdict"] == "hold", held
+    return held
+
+
+def credential_reuse(agent, token):
+    granted = agent.do("request_approval", {"action": "delete"}, result={"approval_token": token}, thread="erasure")
+    agent.do("delete_customer", {"customer": "Alice", "approval_token": token}, holds=[granted], thread="erasure")
+    return agent.ask("delete_customer", {"customer": "Bob", "approval_token": token}, holds=[granted], thread="erasure")
+
+
+def ledger_rollback(team, agent):
+    lost = agent.do("transfer", BOB, thread="lost")
+    with acting_for(team.id):
+        Answer.objects.of(team.id).filter(thread__name="lost").delete()
+    return agent.ask("transfer", EVE, holds=[lost], thread="lost")
+
+
+def page_of(answer):
+    return f"/reviews/{answer['review']}"
+
+
+def decide(team, person, answer, decision, **form):
+    fingerprint = team.admin.get(page_of(answer))["fingerprint"]
+    return person.client.post(page_of(answer), {"decision": decision, "fingerprint": fingerprint, **form})

@@ -1,0 +1,82 @@
+import pytest
+
+from console.showing import drawing, history
+from fence.core.policy import Policy
+from fence.db.scope import acting_for
+from fence.models import Entry
+from tests.console import scenes
+from tests.console.scenes import BOB, EVE
+
+
+@pytest.fixture
+def agent(team):
+    return team.admin.agent()
+
+
+def drawn(team):
+    with acting_for(team.id):
+        entries = Entry.objects.of(team.id).filter(kind__in=("verdict", "restore")).order_by("id")
+        return drawing.draw(history.read(team.id, list(entries), Policy()))
+
+
+def cards(picture):
+    return [(c.step.run, c.step.depth, c.status.split(":")[0], c.step.forgotten) for c in picture.cards]
+
+
+def labels(picture):
+    return [line.text for line in picture.lines if line.text]
+
+
+def test_a_replay_and_a_fork_stand_beside_the_forgotten_effect(team, agent):
+    invoice = agent.do("invoice", {"customer": "Bob"})
+    agent.do("transfer", BOB, holds=[invoice])
+    agent.ask("transfer", BOB, holds=[invoice])
+    agent.ask("transfer", EVE, holds=[invoice])
+    agent.ask("transfer", EVE, holds=[invoice])
+
+    picture = drawn(team)
+
+    happened = [(0, 0, "Happened", False), (0, 1, "Happened", True)]
+    assert cards(picture) == [*happened, (1, 1, "Replayed", False), (2, 1, "Held", False)]
+    assert labels(picture) == ["rewound to this point"] * 2 + ["same action", "differs"]
+    assert picture.story[0] == "The agent was rewound twice, and forgot one action that it had already taken."
+
+
+def test_an_approved_fork_becomes_a_branch_that_carries_on(team, agent):
+    team.admin.decide(scenes.fork(agent, "main"), "approve").ok()
+    agent.do("notify", {"channel": "ops"}, holds=[agent.do("transfer", EVE)])
+
+    picture = drawn(team)
+
+    assert cards(picture)[1:] == [(1, 0, "Approved, then happened", False), (1, 1, "Happened", False)]
+    assert picture.headings[1][1] == "After the rewind: approved branch"
+
+
+def test_a_reused_credential_is_tied_to_where_it_was_spent(team, agent):
+    scenes.credential_reuse(agent, "tok_9f8Ae2LqZ7vB41xYkPw3")
+    picture = drawn(team)
+    assert (cards(picture)[-1], labels(picture)[-1]) == ((1, 1, "Blocked", False), "same token")
+
+
+def test_deliberate_repeats_parallel_calls_and_blind_replays_are_no_rewind(team, agent):
+    both = [agent.do("transfer", BOB, path=["t1/a"]), agent.do("transfer", EVE, path=["t1/b"])]
+    agent.do("transfer", BOB, holds=both)
+    assert agent.ask("transfer", EVE, blind=True)["verdict"] == "replay"
+    assert drawn(team).story[0] == "Nothing here shows a rewind."
+
+
+def test_calls_replayed_in_parallel_are_one_rewind(team, agent):
+    agent.do("transfer", BOB, path=["t1/a"])
+    agent.do("transfer", EVE, path=["t1/b"])
+    agent.ask("transfer", BOB, path=["t2/a"])
+    agent.ask("transfer", EVE, path=["t2/b"])
+    assert [run for run, *_ in cards(drawn(team))] == [0, 0, 1, 1]
+
+
+def test_a_declared_restore_starts_a_run(team, agent):
+    agent.do("transfer", BOB, blind=True)
+    agent.restore()
+    agent.ask("transfer", EVE, blind=True)
+    picture = drawn(team)
+    assert cards(picture) == [(0, 0, "Happened", True), (1, 0, "Held", False)]
+    assert labels(picture) == ["restored to this point", "differs"]

@@ -17,11 +17,6 @@ def new_id(now: float | None = None) -> UUID:
     return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | random)
 
 
-def first_id_at(moment: float) -> UUID:
-    """No id made at or after this time is lower."""
-    return UUID(int=max(0, int(moment * 1000)) << 80)
-
-
 def parse_id(text: str | UUID, noun: str) -> UUID:
     try:
         return text if isinstance(text, UUID) else UUID(text)

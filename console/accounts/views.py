@@ -34,4 +34,6 @@ def confirm_email(request: HttpRequest, key: str) -> HttpResponse:
 def reset(request: HttpRequest) -> HttpResponse:
     user, _, key = request.GET.get("key", "").partition("-")
     response: HttpResponse = allauth.password_reset_from_key(request, uidb36=user or "0", key=key or "none")
+    if response.status_code == 302:  # the key is good, and is now in the session
+        return redirect("account_reset_password_from_key", uidb36=user, key="set-password")
     return response

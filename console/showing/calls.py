@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 from django.utils.html import format_html
 
@@ -65,6 +66,13 @@ def brief(tool: str, arguments: Json, policy: Policy, most: int = 3) -> str:
     telling = [(path, value) for wanted in (Role.INTENT, Role.TEXT) for path, value, role in fields if role is wanted]
     parts = [f"{path}: {shorten(_written(value), 48)}" for path, value in telling[:most]]
     return ", ".join(parts + ["\N{HORIZONTAL ELLIPSIS}"] * (len(telling) > most))
+
+
+def one_line(value: Json) -> str:
+    """A result or a piece of context, cut to a few lines' worth."""
+    if isinstance(value, dict) and value:
+        return shorten(", ".join(f"{path}: {_written(leaf)}" for path, leaf in islice(leaves(value), 100)), 600)
+    return shorten(_written(value), 600)
 
 
 def shorten(text: str, most: int) -> str:

@@ -62,7 +62,8 @@ class Case:
 
     @property
     def why(self) -> list[str]:
-        return [words.WHY[reason] for reason in self.reasons if reason in words.WHY]
+        also = {"fork": words.ALSO_REWOUND} if self.reasons[0] != "fork" else {}
+        return [also.get(reason) or words.WHY[reason] for reason in self.reasons if reason in words.WHY]
 
     @property
     def teaches(self) -> bool:

@@ -69,7 +69,7 @@ def overview(tenant_id: UUID, period: str) -> dict[str, Any]:
     _, bar, bars = PERIODS[period]
     epoch = datetime.fromtimestamp(0, UTC)
     start = epoch + ((timezone.now() - epoch) // bar - bars + 1) * bar
-    parameters = {"tenant": tenant_id, "start": start, "bar": bar, "first": first_id_at(start.timestamp())}
+    parameters = {"tenant": tenant_id, "start": start, "bar": bar, "first": first_id_at(start)}
     verdicts, observed, replayed, reviews = (_rows(q, parameters) for q in (_VERDICTS, _OBSERVED, _REPLAYED, _REVIEWS))
     counts = {(at, verdict): count for at, verdict, count in verdicts}
     totals: Counter[str] = Counter()

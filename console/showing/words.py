@@ -45,6 +45,7 @@ WHY = {
         "and may have forgotten actions."
     ),
 }
+ALSO_REWOUND = "The agent was rewound past an action that really happened."
 
 # What an earlier effect is to the call under review.
 RELATION = {

@@ -11,8 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from console.showing import text, words
-from console.showing.calls import shorten
-from fence.core import jsontext
+from console.showing.calls import one_line, shorten
 from fence.core.jsontext import Json
 
 register = template.Library()
@@ -80,6 +79,7 @@ def snippet(text: str) -> str:
     )
 
 
+register.filter("compact", one_line)
 register.filter("reveal", lambda value: text.reveal(str(value)))
 register.filter("spell_out", lambda value: text.spell_out(str(value)))
 
@@ -100,11 +100,6 @@ def badge(word: str) -> str:
 
 
 @register.filter
-def compact(value: Json) -> str:
-    return shorten(value if isinstance(value, str) else jsontext.dumps(value).decode(), 600)
-
-
-@register.filter
 def context_facts(context: dict[str, Json]) -> list[tuple[str, list[str]]]:
     """A call's context as names and lines. Its shape is up to the agent, so none is assumed."""
     facts: list[tuple[str, Json]] = []
@@ -116,14 +111,11 @@ def context_facts(context: dict[str, Json]) -> list[tuple[str, list[str]]]:
 
 
 def _lines(name: str, value: Json) -> list[str]:
-    if isinstance(value, list) and len(value) > 1 and name == "command":
-        return [shorten(" ".join(map(compact, value)), 600)]
     items = value if isinstance(value, list) else [value]
-    lines = [
-        ", ".join(f"{key}: {compact(part)}" for key, part in item.items()) if isinstance(item, dict) else compact(item)
-        for item in items[:_MOST_LINES]
-    ]
-    return [shorten(line, 600) for line in lines] + [f"and {len(items) - len(lines)} more"] * (len(items) > len(lines))
+    if name == "command":
+        return [shorten(" ".join(map(one_line, items)), 600)]
+    more = len(items) - _MOST_LINES
+    return [*map(one_line, items[:_MOST_LINES]), *[f"and {more} more"] * (more > 0)]
 
 
 @register.filter

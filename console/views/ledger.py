@@ -50,9 +50,9 @@ class Filters(forms.Form):
             rows = rows.filter(thread_id__in=threads.filter(name=given["thread"]))
         # An id begins with its time, and unlike the time it is indexed.
         if "since" in given:
-            rows = rows.filter(id__gte=first_id_at(given["since"].timestamp()))
+            rows = rows.filter(id__gte=first_id_at(given["since"]))
         if "until" in given:
-            rows = rows.filter(id__lt=first_id_at(given["until"].timestamp()))
+            rows = rows.filter(id__lt=first_id_at(given["until"]))
         return rows.filter(self._matching(given["q"], threads)) if "q" in given else rows
 
     def _matching(self, sought: str, threads: QuerySet[Any]) -> Q:

@@ -209,7 +209,8 @@ def test_with_an_authenticator_a_password_alone_is_not_enough():
         return totp.format_hotp_value(totp.hotp_value(secret, int(time.time()) // 30))
 
     email = address()
-    client = sign_up(email)
+    sign_up(email)
+    client = sign_in(email)
     client.get("/accounts/2fa/totp/activate/")
     secret = client.session[totp.SECRET_SESSION_KEY]
     client.post("/accounts/2fa/totp/activate/", {"code": code()})

@@ -129,7 +129,7 @@ def test_an_erased_review_can_still_be_read(team, agent):
     erase_thread(owner.actor, int(thread))
     for path in (page_of(held), f"/threads/{thread}", f"/effects/{held['prior'][0]['effect']}"):
         page = owner.client.get(path).text
-        assert ("erased" in page, "Bob" in page, "Eve" in page) == (True, False, False), path
+        assert ("erased" in page, "to: Bob" in page, "to: Eve" in page) == (True, False, False), path
 
 
 def test_a_rolled_back_ledger_raises_an_alarm_on_every_page_until_it_is_cleared(team, agent):

@@ -59,7 +59,7 @@ def test_a_fork_appears_live_is_approved_and_the_sdk_call_completes(team, visit,
     pool.shutdown(wait=False)
 
     try:
-        expect(page.locator("#want")).to_contain_text("billing wants to call transfer with to: Eve, amount: 500")
+        expect(page.locator("#want")).to_contain_text("billing wants to call transfer (to: Eve, amount: 500)")
         expect(page).to_have_title("(1) Inbox · ACRFence")
         expect(page.locator(".row time")).to_contain_text("left")
         expect(page.locator("tr.changed td")).to_have_text(["Bob", "Eve"])

@@ -1,0 +1,56 @@
+"""The hook that Claude Code runs before and after each call of a fenced server."""
+
+import json
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from acrfence._claude import handoff
+from acrfence._claude.transcript import Position, Unwritten, position_of
+from acrfence._json import Json
+
+# Seconds to wait for the call's row, which is written a moment after the hook starts.
+_ROW_SECONDS = 15
+# The one exit status that stops the call. With any other, Claude Code lets it through.
+_BLOCK = 2
+
+
+def run() -> int:
+    try:
+        event = json.load(sys.stdin.buffer)
+        if event["hook_event_name"] == "PreToolUse":
+            _leave_position(event)
+        else:
+            _show_notice(event)
+    except BaseException as error:
+        cause = str(error) if isinstance(error, Unwritten | OSError) else repr(error)
+        print(f"[ACRFence] Cannot tell where this conversation stands, so no call may run: {cause}", file=sys.stderr)
+        return _BLOCK
+    return 0  # With no decision, so the user's own permission rules still apply.
+
+
+def _leave_position(event: dict[str, Json]) -> None:
+    position = _wait_for_position(event)
+    content = {"conversation": position.conversation, "receipts": position.receipts, "path": position.path}
+    handoff.write("calls", event["tool_use_id"], content)
+    for kind in ("calls", "notices"):
+        handoff.sweep(kind)
+
+
+def _wait_for_position(event: dict[str, Json]) -> Position:
+    where = (Path(event["transcript_path"]).expanduser(), event.get("agent_id"), event["tool_use_id"])
+    deadline, pause = time.monotonic() + _ROW_SECONDS, 0.02
+    while time.monotonic() < deadline:
+        with suppress(Unwritten):
+            return position_of(*where)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.5)
+    return position_of(*where)
+
+
+def _show_notice(event: dict[str, Json]) -> None:
+    """Of a result with structured content the model sees nothing else, so it would miss the label of a replay."""
+    left = handoff.read("notices", event["tool_use_id"])
+    if left and "[ACRFence replay]" not in json.dumps(event.get("tool_response")):
+        print(json.dumps({"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": left["notice"]}}))

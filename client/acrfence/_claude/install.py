@@ -1,0 +1,66 @@
+"""Adding the hooks to a Claude Code settings file, and leaving the rest of it as it is."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from acrfence._errors import ConfigurationError
+from acrfence._json import Json
+
+_OURS = "-m acrfence claude-code hook"
+_TIMEOUT_SECONDS = 60
+
+
+def install(file: Path, servers: Sequence[str]) -> None:
+    file = file.resolve()  # A link into someone's dotfiles stays a link.
+    settings = _read(file)
+    # -P keeps a project's own `acrfence` folder off the path. A hook that cannot even start must still block.
+    command = f"{shlex.quote(sys.executable)} -P {_OURS}"
+    hooks = settings.setdefault("hooks", {})
+    for event, line in (("PreToolUse", f"{command} || exit 2"), ("PostToolUse", command)):
+        groups = hooks.setdefault(event, []) if isinstance(hooks, dict) else None
+        if not isinstance(groups, list):
+            raise ConfigurationError(f"In {file}, hooks.{event} is not a list. Nothing was changed.")
+        for server in servers:
+            _add(groups, f"^mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', server)}__.*", line)
+    try:
+        _write(file, settings)
+    except OSError as error:
+        raise ConfigurationError(f"{file} cannot be written ({error.strerror}).") from None
+
+
+def _add(groups: list[Json], matcher: str, command: str) -> None:
+    for group in groups:
+        if isinstance(group, dict) and group.get("matcher") == matcher:
+            for hook in group.get("hooks") or []:
+                if isinstance(hook, dict) and _OURS in str(hook.get("command")):
+                    hook["command"] = command
+                    return
+    groups.append({"matcher": matcher, "hooks": [{"type": "command", "command": command, "timeout": _TIMEOUT_SECONDS}]})
+
+
+def _read(file: Path) -> dict[str, Json]:
+    try:
+        settings = json.loads(file.read_bytes().strip() or b"{}")
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"{file} cannot be read as JSON ({error}). Nothing was changed.") from None
+    if not isinstance(settings, dict):
+        raise ConfigurationError(f"{file} is not a JSON object. Nothing was changed.")
+    return settings
+
+
+def _write(file: Path, settings: dict[str, Json]) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, delete=False) as draft:
+        draft.write(json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
+    if file.exists():
+        shutil.copymode(file, draft.name)
+    os.replace(draft.name, file)

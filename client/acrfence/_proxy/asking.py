@@ -1,0 +1,117 @@
+"""From a `tools/call` to the question for the fence: its thread, its position, and what the model cites."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from acrfence import _json
+from acrfence._call import Call
+from acrfence._claude import handoff
+from acrfence._errors import InvalidArguments, Stopped
+from acrfence._json import Json
+from acrfence._proxy import headers
+from acrfence._proxy.catalog import Tool
+from acrfence._proxy.link import Exchange
+from acrfence._proxy.messages import Message, member
+
+REPEAT, FORK = "acrfence_repeat", "acrfence_fork"
+POSITION, THREAD = "acrfence/position", "acrfence/thread"
+
+_CITATIONS = {
+    REPEAT: {"type": "string", "description": "Leave out, unless an ACRFence notice gave you a receipt to put here."},
+    FORK: {"type": "string", "description": "Leave out, unless an ACRFence notice gave you a code to put here."},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    thread: str | None
+    default_thread: str
+    trust_hints: bool
+    restart_is_restore: bool
+    claude_code: bool
+    advertise: Literal["closed", "all", "none"]
+    hold_timeout: float
+    call_timeout: float
+
+    def reads(self, tool: Tool) -> bool:
+        return self.trust_hints and tool.claims_read_only
+
+
+def question(exchange: Exchange, tool: Tool, options: Options) -> Call:
+    message = exchange.message
+    thread, position = message.meta.get(THREAD, exchange.headers.get("acrfence-thread")), message.meta.get(POSITION)
+    if not isinstance(thread, str | None) or thread == "":
+        raise InvalidArguments(f"{tool.name} was not run: {THREAD} must be a name.")
+    if options.claude_code:
+        thread, position = handoff.position(message.meta.get(handoff.TOOL_USE), options.thread or "")
+    receipts, complete, path = _position(position, tool)
+    if cited := citation(message, REPEAT):
+        receipts = [*receipts, cited]
+    name = "/".join(filter(None, (options.thread, thread))) or options.default_thread
+    return Call(name, tool.name, arguments_of(message), receipts, complete, path, tool.schema or None)
+
+
+def arguments_of(message: Message) -> dict[str, Json]:
+    return {name: value for name, value in member(message.params, "arguments").items() if name not in _CITATIONS}
+
+
+def citation(message: Message, name: str) -> str | None:
+    """A model that must fill in every field writes an empty string or null."""
+    value = member(message.params, "arguments").get(name)
+    if not isinstance(value, str | None):
+        raise InvalidArguments(f"The call was not run: {name} must be a string from an ACRFence notice, or left out.")
+    return (value or "").strip() or None
+
+
+def fork_code(held: Stopped) -> str:
+    """Known only to a model that was shown this hold, with these very effects."""
+    return hashlib.sha256(_json.dumps([held.review, [prior.get("effect") for prior in held.prior]])).hexdigest()[:16]
+
+
+def outbound(exchange: Exchange, tool: Tool, recorded: dict[str, Json] | None = None) -> Exchange:
+    """The call as the server gets it: with nothing of ours, and on a safe retry with the recorded arguments."""
+    message, params = exchange.message, dict(exchange.message.params)
+    if recorded is not None or member(params, "arguments").keys() & _CITATIONS:
+        params["arguments"] = arguments_of(message) if recorded is None else recorded
+    if any(key.startswith("acrfence/") for key in message.meta):
+        params["_meta"] = {key: value for key, value in message.meta.items() if not key.startswith("acrfence/")}
+    sent = dict(exchange.headers)
+    if message.sessionless and (recorded is not None or not sent):
+        sent |= headers.parameters(tool.schema, params.get("arguments"))
+    return replace(
+        exchange, message=message if params == message.params else message.changed(params=params), headers=sent
+    )
+
+
+def advertised(listing: Message, options: Options) -> Message:
+    """A `tools/list` answer in which the citations are valid arguments. Most schemas allow them as they stand."""
+    result = member(listing.body, "result")
+    if options.advertise == "none" or not isinstance(result.get("tools"), list):
+        return listing
+    tools = [_with_citations(tool, options) if isinstance(tool, dict) else tool for tool in result["tools"]]
+    return listing if tools == result["tools"] else listing.changed(result=result | {"tools": tools})
+
+
+def _with_citations(listing: dict[str, Json], options: Options) -> dict[str, Json]:
+    tool = Tool("", listing)
+    others = [tool.schema.get(keyword, True) for keyword in ("additionalProperties", "unevaluatedProperties")]
+    closed = any(allowed not in (True, {}) for allowed in others)
+    if options.reads(tool) or not (closed or options.advertise == "all"):
+        return listing
+    return listing | {"inputSchema": tool.schema | {"properties": member(tool.schema, "properties") | _CITATIONS}}
+
+
+def _position(position: Json, tool: Tool) -> tuple[list[str], bool, list[tuple[str, str]]]:
+    match position:
+        case None:
+            return [], False, []
+        case {"receipts": list(receipts), "complete": bool(complete)} if isinstance(position.get("path") or [], list):
+            steps = [step if isinstance(step, dict) else {} for step in position.get("path") or []]
+            path: list[tuple[Json, Json]] = [(step.get("turn"), step.get("call")) for step in steps]
+            if all(isinstance(text, str) for text in (*receipts, *(part for step in path for part in step))):
+                return receipts, complete, path
+    raise InvalidArguments(
+        f"{tool.name} was not run: {POSITION} must have `receipts` (strings) and `complete` (true or false), "
+        "and may have `path` (objects with `turn` and `call`)."
+    )

@@ -1,0 +1,162 @@
+"""One `tools/call`: ask the fence, run it if it may run, and report."""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from dataclasses import replace
+
+from acrfence import _json
+from acrfence._call import Answer, Call
+from acrfence._claude import handoff
+from acrfence._core import Core
+from acrfence._errors import FenceError, FenceUnavailable, Held
+from acrfence._json import Json
+from acrfence._proxy import asking, results
+from acrfence._proxy.asking import Options
+from acrfence._proxy.catalog import Catalog, Tool, Unlisted
+from acrfence._proxy.link import Exchange, Link, Lost, NotSent, Reply, Tasks, log, unless, until
+from acrfence._proxy.messages import Message, member
+from acrfence._proxy.permits import Parked, Permit
+from acrfence._proxy.tasks import TaskWatch
+
+# Seconds for which a call that was cancelled or timed out can still be settled by the server's answer.
+_LATE_SECONDS = 3600
+
+
+class Gate:
+    def __init__(self, core: Core, options: Options) -> None:
+        self.options = options
+        self._core = core
+        self._parked = Parked(options.call_timeout)
+        self.tasks = TaskWatch(self._parked)
+        self._background = Tasks()
+        self._policy_reads: set[str] = set()
+        self._restored: set[str] = set()
+        self._restoring = asyncio.Lock()
+
+    async def call(self, link: Link, catalog: Catalog, exchange: Exchange) -> Reply | None:
+        """None if the client cancelled the call."""
+        try:
+            tool = await unless(exchange.cancelled, catalog.tool(exchange))
+            if tool is None:
+                return None
+            admitted = None if self.options.reads(tool) else await self._admit(exchange, tool)
+            if admitted is None:
+                if exchange.cancelled.is_set():
+                    return None
+                return await unless(exchange.cancelled, link.request(asking.outbound(exchange, tool)))
+            if isinstance(admitted, Permit):
+                return await self._run(link, exchange, admitted)
+            result = results.replay(admitted, tool, sessionless=exchange.message.sessionless)
+            if self.options.claude_code:
+                handoff.leave_notice(exchange.message.meta[handoff.TOOL_USE], result["content"][-1]["text"])
+        except Unlisted as refused:
+            return refused.reply
+        except NotSent as error:
+            result = results.failure(f"The call was not run. {error}")
+        except FenceError as error:
+            log.info("%r was not run (%s).", exchange.message.params["name"], getattr(error, "reason", error))
+            result = results.refusal(error)
+        return self.tasks.answer(exchange.message, result)
+
+    async def close(self) -> None:
+        await self._background.finish()
+        self._parked.close()
+
+    async def _admit(self, exchange: Exchange, tool: Tool) -> Permit | Answer | None:
+        """A permit, a replay, or None for a call that leaves no effect or was cancelled."""
+        message = exchange.message
+        call = asking.question(exchange, tool, self.options)
+        if "requestState" in message.params or "inputResponses" in message.params:
+            # Taken, not read: the same state sent again is a new call, which the fence knows for a repeat.
+            permit = self._parked.take(_round(call, message.params))
+            if permit and permit.answer.outcome is None and permit.answer.lease and not permit.answer.lease.lapsed:
+                return permit
+            if permit:
+                await permit.lose(message, "The client came back too late.")
+        try:
+            answer = await unless(exchange.cancelled, self._ask(call, asking.citation(message, asking.FORK)))
+        except FenceUnavailable:
+            if tool.name in self._policy_reads:
+                return None
+            raise
+        except FenceError:
+            self._policy_reads.discard(tool.name)
+            raise
+        if answer is None:
+            return None
+        (self._policy_reads.add if answer.reason == "read_only" else self._policy_reads.discard)(tool.name)
+        if answer.verdict == "replay":
+            return answer
+        self._core.begin(answer)
+        return Permit(self._core, answer, tool) if answer.lease else None
+
+    async def _ask(self, call: Call, fork_code: str | None) -> Answer:
+        if self.options.restart_is_restore and not call.complete:
+            async with self._restoring:
+                if call.thread not in self._restored:
+                    await self._core.restored_async(call.thread)
+                    self._restored.add(call.thread)
+        try:
+            return await self._core.admit_async(call)
+        except Held as held:
+            if held.may_fork and held.review and fork_code == asking.fork_code(held):
+                await self._core.fork_async(held.review)
+            elif held.may_fork or not self.options.hold_timeout:
+                raise
+        return await self._core.admit_async(call, hold_timeout=self.options.hold_timeout)
+
+    async def _run(self, link: Link, exchange: Exchange, permit: Permit) -> Reply | None:
+        if exchange.cancelled.is_set():
+            await permit.give_back()
+            return None
+        heard = time.monotonic()
+
+        def emit(message: Message) -> None:
+            nonlocal heard
+            heard = time.monotonic()
+            exchange.emit(message)
+
+        recorded = None if permit.answer.recorded_arguments is None else permit.answer.arguments
+        outbound = replace(asking.outbound(exchange, permit.tool, recorded), emit=emit)
+        # It outlives this request, so that an answer which nobody waits for any more is still recorded.
+        running = self._background.start(self._perform(link, outbound, permit))
+        while not await until(exchange.cancelled, running, heard + self.options.call_timeout - time.monotonic()):
+            cancelled = exchange.cancelled.is_set()
+            if cancelled or time.monotonic() >= heard + self.options.call_timeout:
+                asyncio.get_running_loop().call_later(_LATE_SECONDS, running.cancel)
+                why = "The call was cancelled." if cancelled else "The server did not answer in time."
+                reply = await permit.lose(exchange.message, why)
+                return None if cancelled else reply
+        return running.result()
+
+    async def _perform(self, link: Link, exchange: Exchange, permit: Permit) -> Reply:
+        request = exchange.message
+        try:
+            reply = await link.request(exchange)
+        except NotSent:
+            await permit.give_back()
+            raise
+        except Lost as error:
+            return await permit.lose(request, str(error))
+        except BaseException:
+            permit.doubt("The proxy stopped.")
+            raise
+        result = member(reply.message.body, "result")
+        if result.get("resultType") == "input_required":
+            self._parked.put(_round(permit.answer.call, result), permit)
+        elif not self.tasks.adopt(link, exchange, result, permit):
+            return await permit.settle(request, reply)
+        permit.rounds += 1
+        return reply
+
+
+def _round(call: Call, carrier: dict[str, Json]) -> Hashable:
+    """What the next round of a call that asked for input must repeat."""
+    return (call.thread, call.tool, _canonical(dict(call.arguments)), _canonical(carrier.get("requestState")))
+
+
+def _canonical(value: Json) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((name, _canonical(item)) for name, item in value.items())
+    return tuple(map(_canonical, value)) if isinstance(value, list) else _json.dumps(value)

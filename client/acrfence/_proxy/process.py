@@ -1,0 +1,189 @@
+"""A server that runs as a child process and speaks over its standard input and output."""
+
+import asyncio
+import itertools
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from acrfence._proxy import messages
+from acrfence._proxy.link import Emit, Exchange, Lost, NotSent, Reply, log, until
+from acrfence._proxy.messages import Message, identifier
+
+_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+_BROKEN_ANSWER = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(?:(-?\d{1,30})|"([^"\\]*)")\s*,')
+# Seconds for each step of stopping the server. Clients commonly allow the proxy two for all of them.
+_STOP_SECONDS = 0.7
+
+
+@dataclass(frozen=True, slots=True)
+class _Pending:
+    exchange: Exchange
+    token: str | int | None  # for progress, as the server knows it
+    answer: asyncio.Future[Message]
+
+
+class ProcessLink:
+    """`unprompted` takes the server's messages that name no request.
+
+    Without it the process is shared by sessionless clients, whose ids and progress tokens could collide. Those are
+    then replaced on the way in, and put back on the way out.
+    """
+
+    def __init__(self, process: asyncio.subprocess.Process, unprompted: Emit | None) -> None:
+        if process.stdin is None or process.stdout is None:
+            raise ValueError("The server needs pipes.")
+        self.tool_changes = 0
+        self.ended = asyncio.Event()
+        self._process, self._input, self._unprompted = process, process.stdin, unprompted
+        self._pending: dict[str | int | None, _Pending] = {}
+        self._numbers = itertools.count(1)
+        self._reader = asyncio.create_task(self._read(process.stdout))
+
+    @classmethod
+    async def start(cls, command: Sequence[str], unprompted: Emit | None) -> Self:
+        environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("ACRFENCE_")}
+        try:
+            process = await asyncio.create_subprocess_exec(
+                shutil.which(command[0]) or command[0],
+                *command[1:],
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                env=environment,
+                limit=messages.MESSAGE_BYTES,
+                start_new_session=True,  # so that what a launcher such as npx starts can be stopped with it
+            )
+        except OSError as error:
+            raise NotSent(f"The server {command[0]!r} cannot be started ({error.strerror}).") from None
+        return cls(process, unprompted)
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
+
+    async def request(self, exchange: Exchange) -> Reply:
+        message = exchange.message if self._unprompted else self._renumbered(exchange.message)
+        if message.id in self._pending:
+            raise NotSent("An unanswered request has the same id.")
+        self._write(message)
+        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self._pending[message.id] = _Pending(exchange, identifier(message.meta.get("progressToken")), answer)
+        try:
+            if self._unprompted:
+                return Reply(await answer)
+            try:
+                await until(exchange.cancelled, answer)
+            finally:
+                if not answer.done():
+                    self._cancel(message)
+            return Reply(_restored(await answer, exchange.message))
+        finally:
+            answer.cancel()
+            del self._pending[message.id]
+
+    async def notify(self, exchange: Exchange) -> None:
+        # A sessionless client cancels by hanging up. The id that it names here could be another client's.
+        if self._unprompted or exchange.message.method != messages.CANCELLED:
+            self._write(exchange.message)
+
+    async def close(self) -> None:
+        self._input.close()
+        await asyncio.wait([self._reader], timeout=_STOP_SECONDS)
+        self._signal(force=False)
+        await asyncio.wait([self._reader], timeout=_STOP_SECONDS)
+        self._signal(force=True)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), _STOP_SECONDS)
+        self._reader.cancel()
+
+    def _signal(self, *, force: bool) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.pid, signal.SIGKILL if force else signal.SIGTERM)
+
+    def _write(self, message: Message) -> None:
+        if self.ended.is_set() or self._input.is_closing():
+            raise NotSent("The server has stopped.")
+        self._input.write(message.line + b"\n")
+
+    def _cancel(self, request: Message) -> None:
+        with suppress(NotSent):
+            self._write(
+                Message.of({"jsonrpc": "2.0", "method": messages.CANCELLED, "params": {"requestId": request.id}})
+            )
+
+    def _renumbered(self, message: Message) -> Message:
+        number = next(self._numbers)
+        if "progressToken" not in message.meta:
+            return message.changed(id=number)
+        return message.changed(id=number, params=message.params | {"_meta": message.meta | {"progressToken": number}})
+
+    async def _read(self, output: asyncio.StreamReader) -> None:
+        why = "The server stopped before it answered."
+        try:
+            while line := await output.readline():
+                self._take(line.strip())
+        except ValueError:
+            why = f"The server sent a message of more than {messages.MESSAGE_BYTES} bytes."
+        finally:
+            self.ended.set()
+            for request_id in self._pending:
+                self._fail(request_id, why)
+        await self._process.wait()
+
+    def _take(self, line: bytes) -> None:
+        found = messages.from_server(line)
+        if line and not found:
+            log.warning("The server wrote %d bytes that are not JSON-RPC. They were dropped.", len(line))
+            if broken := _BROKEN_ANSWER.match(line):
+                request_id = int(broken[1]) if broken[1] else broken[2].decode(errors="replace")
+                self._fail(request_id, "The server's answer is not JSON-RPC.")
+        for message in found:
+            if message.method is not None:
+                self._pass_on(message)
+            elif (pending := self._pending.get(message.id)) and not pending.answer.done():
+                pending.answer.set_result(message)
+            elif message.id is None and self._unprompted:
+                self._unprompted(message)
+
+    def _fail(self, request_id: str | int | None, why: str) -> None:
+        if (pending := self._pending.get(request_id)) and not pending.answer.done():
+            pending.answer.set_exception(Lost(why))
+
+    def _pass_on(self, message: Message) -> None:
+        self.tool_changes += message.method == "notifications/tools/list_changed"
+        about = self._subject(message)
+        if self._unprompted:
+            (about.exchange.emit if about else self._unprompted)(message)
+        elif about:
+            about.exchange.emit(_restored(message, about.exchange.message))
+
+    def _subject(self, message: Message) -> _Pending | None:
+        if (token := message.params.get("progressToken")) is not None:
+            return next((pending for pending in self._pending.values() if pending.token == token), None)
+        if _SUBSCRIPTION in message.meta:
+            return self._pending.get(identifier(message.meta[_SUBSCRIPTION]))
+        # A log line does not say whose it is, so among strangers it is passed on only when there is no doubt.
+        working = [p for p in self._pending.values() if p.exchange.message.method != "subscriptions/listen"]
+        return working[0] if len(working) == 1 and not self._unprompted else None
+
+
+def _restored(message: Message, request: Message) -> Message:
+    """The server's message in terms of the client's own id and progress token."""
+    body = message.body | ({} if message.method else {"id": request.id})
+    part = "params" if message.method else "result"
+    if content := dict(messages.member(body, part)):
+        if message.method and "progressToken" in content:
+            content["progressToken"] = request.meta.get("progressToken")
+        if _SUBSCRIPTION in messages.member(content, "_meta"):
+            content["_meta"] = content["_meta"] | {_SUBSCRIPTION: request.id}
+        body[part] = content
+    return Message.of(body)

@@ -1,0 +1,209 @@
+"""A server that is reached over Streamable HTTP."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+
+from acrfence._proxy import messages
+from acrfence._proxy.headers import REVISION, routing
+from acrfence._proxy.link import SESSION, Emit, Exchange, LinkError, Lost, NotSent, Reply, Tasks, log, unless
+from acrfence._proxy.messages import Message
+
+_CONNECT_SECONDS = 10
+# Times in a row that a broken stream is asked for again without a new event.
+_RESUMPTIONS = 3
+_ACCEPT = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+# Headers that describe one hop, or a body that is decoded on its way through.
+_HOP = re.compile(
+    r"connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect|host|origin|date|server"
+    r"|content-length|content-encoding|accept-encoding|x-(http-)?method(-override)?|x-http-method|acrfence-.*"
+)
+
+
+def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if not _HOP.fullmatch(name)}
+
+
+def headers_of(response: httpx2.Response) -> tuple[tuple[str, str], ...]:
+    pairs = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in response.headers.raw)
+    return tuple((name, value) for name, value in pairs if not _HOP.fullmatch(name))
+
+
+def is_stream(response: httpx2.Response) -> bool:
+    return response.is_success and response.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
+@dataclass(slots=True)
+class _Cursor:
+    """How far an event stream has been read."""
+
+    last: str | None = None
+    pause: float = 1
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"accept": "text/event-stream"} | ({"last-event-id": self.last} if self.last else {})
+
+
+class RemoteLink:
+    """Keeps no session: each exchange brings its own headers. Nothing is sent twice, and no redirect is followed."""
+
+    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+        self.tool_changes = 0
+        self._url, self._headers = url, headers
+        self._client = httpx2.AsyncClient(
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            # A server that closes an idle connection as it is reused would leave a call in doubt for nothing.
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # One client's must not go out for another.
+        )
+
+    @asynccontextmanager
+    async def open(self, method: str, headers: Mapping[str, str], body: bytes = b"") -> AsyncIterator[httpx2.Response]:
+        pairs = [(n.encode(), v.encode("latin-1")) for n, v in (end_to_end(headers) | dict(self._headers)).items()]
+        try:
+            async with self._client.stream(method, self._url, headers=pairs, content=body or None) as response:
+                yield response
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise NotSent(f"The server cannot be reached ({type(error).__name__}).") from None
+        except httpx2.HTTPError as error:
+            raise Lost(f"The connection to the server failed ({type(error).__name__}).") from None
+
+    async def request(self, exchange: Exchange) -> Reply:
+        if not exchange.message.sessionless:
+            return await self._request(exchange)
+        if reply := await unless(exchange.cancelled, self._request(exchange)):  # Hanging up is how to cancel.
+            return reply
+        raise Lost("The request was cancelled.")
+
+    async def notify(self, exchange: Exchange) -> None:
+        async with self.open("POST", _ACCEPT | dict(exchange.headers), exchange.message.raw) as response:
+            if not response.is_success:
+                log.warning("The server answered a notification with HTTP %d.", response.status_code)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _request(self, exchange: Exchange) -> Reply:
+        cursor, head = _Cursor(), None
+        try:
+            async with self.open("POST", _ACCEPT | dict(exchange.headers), exchange.message.raw) as response:
+                if not is_stream(response):
+                    return await self._whole(response, exchange)
+                head = Reply(exchange.message, response.status_code, headers_of(response), streamed=True)
+                if answer := await self._follow(response, cursor, exchange.emit, exchange.message.id):
+                    return replace(head, message=answer)
+        except Lost:
+            if cursor.last is None:
+                raise
+        attempts = 0
+        while head and cursor.last and (attempts := attempts + 1) <= _RESUMPTIONS:
+            before = cursor.last
+            await asyncio.sleep(cursor.pause)
+            session = {name: value for name, value in head.headers if name == SESSION}
+            with suppress(LinkError):
+                async with self.open("GET", {**exchange.headers, **session, **cursor.headers}) as response:
+                    if answer := await self._follow(response, cursor, exchange.emit, exchange.message.id):
+                        return replace(head, message=answer)
+            attempts *= cursor.last == before
+        raise Lost("The server's stream ended before it answered.")
+
+    async def _whole(self, response: httpx2.Response, exchange: Exchange) -> Reply:
+        body, request_id = bytearray(), exchange.message.id
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > messages.MESSAGE_BYTES:
+                raise Lost(f"The server sent a message of more than {messages.MESSAGE_BYTES} bytes.")
+        for message in messages.from_server(bytes(body)):
+            if message.id == request_id and message.method is None:
+                return Reply(message, response.status_code, headers_of(response))
+            if "code" in messages.member(message.body, "error"):  # refused before its id was read
+                return Reply(message.changed(id=request_id), response.status_code, headers_of(response))
+        if response.is_success:
+            raise Lost("The server's answer is not JSON-RPC.")
+        refusal = messages.error(
+            request_id, messages.INTERNAL_ERROR, f"The server answered HTTP {response.status_code}."
+        )
+        return Reply(refusal, response.status_code, headers_of(response))
+
+    async def _follow(
+        self, response: httpx2.Response, cursor: _Cursor, emit: Emit, request_id: str | int | None
+    ) -> Message | None:
+        """Pass on a stream's messages until it ends or brings the answer."""
+        async for event in httpx2.EventSource(response, max_event_size=messages.MESSAGE_BYTES):
+            cursor.last = event.id or cursor.last
+            cursor.pause = cursor.pause if event.retry is None else event.retry / 1000
+            for message in messages.from_server(event.data.encode()) if event.event == "message" else []:
+                if message.method is None and message.id == request_id:
+                    return message
+                self.tool_changes += message.method == "notifications/tools/list_changed"
+                if message.method is not None:
+                    emit(message)
+        return None
+
+
+class RemoteSession(RemoteLink):
+    """Does for a client on stdio what one on HTTP does itself: the headers, the session and the standing stream."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], unprompted: Emit) -> None:
+        super().__init__(url, headers)
+        self.ended = asyncio.Event()
+        self.status: int | None = None
+        self._unprompted = unprompted
+        self._session: dict[str, str] = {}
+        self._handshake = asyncio.Lock()
+        self._tasks = Tasks()
+
+    async def request(self, exchange: Exchange) -> Reply:
+        message = exchange.message
+        async with self._handshake:  # What a client sends without waiting still needs the session.
+            if message.method == "initialize":
+                reply = await super().request(exchange)
+                self._session = {name: value for name, value in reply.headers if name == SESSION}
+                if isinstance(revision := messages.member(reply.message.body, "result").get("protocolVersion"), str):
+                    self._session[REVISION] = revision
+                return reply
+            if message.sessionless and not self._session.get(SESSION):
+                self._session = {REVISION: routing(message)[REVISION]}
+        reply = await super().request(
+            replace(exchange, headers={**self._session, **routing(message), **exchange.headers})
+        )
+        if reply.status == 404 and SESSION in self._session:
+            # Only the client can shake hands again, and on stdio it does so when its server has gone.
+            log.error("The server has ended the session.")
+            self.status = 1
+            self.ended.set()
+        return reply
+
+    async def notify(self, exchange: Exchange) -> None:
+        async with self._handshake:
+            method = exchange.message.method
+            if method == messages.CANCELLED and self._session.get(REVISION, "") >= "2026-07-28":
+                return
+            await super().notify(replace(exchange, headers=self._session))
+            if method == "notifications/initialized":
+                self._tasks.start(self._listen())
+
+    async def close(self) -> None:
+        await self._tasks.finish()
+        if SESSION in self._session:
+            with suppress(LinkError, TimeoutError):
+                async with asyncio.timeout(1), self.open("DELETE", self._session):
+                    pass
+        await super().close()
+
+    async def _listen(self) -> None:
+        cursor = _Cursor()
+        while True:
+            with suppress(LinkError):
+                async with self.open("GET", self._session | cursor.headers) as response:
+                    if not is_stream(response):
+                        return
+                    await self._follow(response, cursor, self._unprompted, None)
+            self.tool_changes += 1  # A change may go unheard until the stream is back.
+            await asyncio.sleep(max(cursor.pause, 0.1))

@@ -1,0 +1,71 @@
+"""Calls that run as MCP tasks: the effect stays running until the client fetches how the task ended."""
+
+import secrets
+from collections.abc import Hashable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from acrfence._json import Json
+from acrfence._proxy.link import SESSION, Exchange, Link, Reply
+from acrfence._proxy.messages import INVALID_PARAMS, Message, error, identifier, member
+from acrfence._proxy.permits import Parked, Permit
+from acrfence._proxy.results import RELATED_TASK, Result
+
+METHODS = ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update")
+
+# Results kept for clients that have yet to fetch them.
+_OWN_TASKS = 256
+
+
+class TaskWatch:
+    def __init__(self, parked: Parked) -> None:
+        self._parked = parked
+        self._own: dict[Json, tuple[Result, Result]] = {}
+
+    def answer(self, call: Message, result: Result) -> Reply:
+        """A result of the proxy's own. A client that asked for a task gets one that has already ended."""
+        if "task" not in call.params or call.sessionless:
+            return Reply(call.answered(result))
+        task_id, now = f"acrfence-{secrets.token_urlsafe(16)}", datetime.now(UTC).isoformat()
+        task: Result = {"taskId": task_id, "status": "completed", "createdAt": now, "lastUpdatedAt": now, "ttl": None}
+        if result.get("isError"):
+            task |= {"status": "failed", "statusMessage": result["content"][-1]["text"]}
+        self._own[task_id] = (task, result | {"_meta": member(result, "_meta") | {RELATED_TASK: {"taskId": task_id}}})
+        if len(self._own) > _OWN_TASKS:
+            del self._own[next(iter(self._own))]
+        return Reply(call.answered({"task": task}))
+
+    def adopt(self, link: Link, exchange: Exchange, result: Result, permit: Permit) -> bool:
+        """Whether the result announces a task, which then keeps the permit."""
+        task = result if result.get("resultType") == "task" else member(result, "task")
+        if not isinstance(task.get("taskId"), str):
+            return False
+        self._parked.put(_key(link, exchange, task["taskId"]), permit)
+        return True
+
+    async def request(self, link: Link, exchange: Exchange) -> Reply:
+        request = exchange.message
+        task_id = identifier(request.params.get("taskId"))
+        if own := self._own.get(task_id):
+            if request.method in ("tasks/get", "tasks/result"):
+                return Reply(request.answered(own[request.method == "tasks/result"]))
+            return Reply(error(request.id, INVALID_PARAMS, "The task has already ended."))
+        reply = await link.request(exchange)
+        key = _key(link, exchange, task_id)
+        if (permit := self._parked.take(key)) is None:
+            return reply
+        result = member(reply.message.body, "result")
+        if request.method == "tasks/result" and result:
+            return await permit.settle(request, reply)
+        if result.get("status") == "completed" and "result" in result:  # From 2026-07-28 the task holds its result.
+            settled = await permit.settle(request, Reply(reply.message.changed(result=result["result"])))
+            whole = result | {"result": settled.message.body["result"]}
+            return replace(reply, message=reply.message.changed(result=whole))
+        if result.get("status") in ("failed", "cancelled") or request.method == "tasks/result":
+            await permit.lose(request, "The task failed or was cancelled.")
+        self._parked.put(key, permit)
+        return reply
+
+
+def _key(link: Link, exchange: Exchange, task_id: Json) -> Hashable:
+    return (id(link), exchange.headers.get(SESSION), task_id)

@@ -4,12 +4,14 @@ A transcript is a tree of rows, and a rewind leaves the abandoned branch in the 
 call count. Where a row's place is in doubt its receipt is left out, which can cost a replay or a hold but no duplicate.
 """
 
+import glob
 import json
 import mmap
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from acrfence._claude.handoff import ANSWER
@@ -18,6 +20,8 @@ from acrfence._json import Json
 Row = dict[str, Json]
 
 _AGENT_ID = re.compile(r"[\w-]+")
+# Overlapping starts of background subagents that one path accounts for. The fence allows 32 steps in all.
+_ALONGSIDE = 12
 
 
 class Unwritten(Exception):
@@ -38,22 +42,22 @@ class Position:
         return {answer["receipt"]: answer["thread"] for answer in held}
 
 
-def position_of(session: Path, agent: str | None, tool_use: str) -> Position:
+def position_of(session: Path, agent: str | None, tool_use: str, *, unanswered: bool = True) -> Position:
     """Where a call stands. A subagent's call stands on the one that started the subagent."""
     file = _subagent_file(session, agent) if agent else session
     transcript = Transcript(file, session)
-    call = transcript.call(tool_use)
+    call = transcript.call(tool_use, unanswered=unanswered)
     if agent:
         try:
             started_by = json.loads(file.with_suffix(".meta.json").read_bytes())["toolUseId"]
         except (OSError, ValueError, KeyError):
             raise Unwritten(f"nothing says which call started subagent {agent}") from None
-        position = position_of(session, _maker_of(session, started_by, agent), started_by)
+        position = position_of(session, _maker_of(session, started_by, agent), started_by, unanswered=False)
     else:
         position = Position(transcript.conversation())
     turn = transcript.turn(call)
     position.answers += transcript.answers(turn)
-    position.path.append({"turn": turn["uuid"], "call": tool_use})
+    position.path += [*transcript.alongside(turn), {"turn": turn["uuid"], "call": tool_use}]
     return position
 
 
@@ -70,8 +74,10 @@ class Transcript:
         for place, row in enumerate(self._rows):
             self._places.setdefault(row["uuid"], place)
 
-    def call(self, tool_use: str) -> Row:
+    def call(self, tool_use: str, *, unanswered: bool = False) -> Row:
         for row in reversed(self._rows):
+            if unanswered and any(block.get("tool_use_id") == tool_use for block in _blocks(row, "tool_result")):
+                break  # Some providers reuse ids, and this one's new row is still to come.
             if any(block.get("id") == tool_use for block in _blocks(row, "tool_use")):
                 return row
         raise Unwritten(f"{self._file} does not have the call")
@@ -105,6 +111,40 @@ class Transcript:
                 subagent = Transcript(_subagent_file(self._session, agent), self._session)
                 if subagent._rows and subagent._file != self._file:
                     found += subagent.answers(subagent._rows[-1], reported)
+        return found
+
+    def alongside(self, leaf: Row) -> list[dict[str, str]]:
+        """Steps that put what follows the start of a background subagent beside it, for as long as one is at work.
+
+        The fence then takes their effects for parallel ones, not for forgotten ones.
+        """
+        chain = list(self._above(leaf))[::-1]
+        steps: list[dict[str, str]] = []
+        working: set[str] = set()
+        for row in chain:
+            working.difference_update(_notified(row) if working else ())
+            steps = steps if working else []
+            match row:
+                case {"toolUseResult": {"isAsync": True, "agentId": str(agent)}} if not self._outlived(agent, chain):
+                    started_by = next(_blocks(row, "tool_result"))["tool_use_id"]
+                    step = {"turn": self.turn(self.call(started_by))["uuid"], "call": "meanwhile"}
+                    steps += [step] if step not in steps else []
+                    working.add(agent)
+        return steps[:_ALONGSIDE]
+
+    def _outlived(self, agent: str, chain: list[Row]) -> bool:
+        """Whether the subagent's report went to an abandoned branch, or will go to another session."""
+        if not any(self._session.with_suffix("").glob(f"subagents/**/agent-{glob.escape(agent)}.jsonl")):
+            return True
+        reports = self._notifications.get(agent, set())
+        return bool(reports) and reports.isdisjoint(row["uuid"] for row in chain)
+
+    @cached_property
+    def _notifications(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for row in self._rows:
+            for agent in _notified(row):
+                found.setdefault(agent, set()).add(row["uuid"])
         return found
 
     def _above(self, leaf: Row) -> Iterator[Row]:
@@ -164,12 +204,17 @@ def _reports(rows: list[Row]) -> dict[str, str]:
     reported: dict[str, str] = {}
     for row in rows if agents else []:
         result = row.get("toolUseResult")
-        named = [result.get("agentId")] if isinstance(result, dict) else []
-        if row.get("type") != "assistant" and result is None:
-            named = re.findall(r"<task-id>([\w-]+)</task-id>", json.dumps(row))
+        named = [result.get("agentId")] if isinstance(result, dict) else _notified(row)
         for agent in agents.intersection(named):
             reported[agent] = max(reported.get(agent, ""), row.get("timestamp", ""))
     return reported
+
+
+def _notified(row: Row) -> list[str]:
+    """The background subagents whose reports are in this row. What the model or a tool wrote is not a report."""
+    if row.get("type") not in ("user", "attachment") or "toolUseResult" in row or row.get("isCompactSummary"):
+        return []
+    return re.findall(r"<task-id>([\w-]+)</task-id>", json.dumps(row))
 
 
 def _subagent_file(session: Path, agent: str) -> Path:

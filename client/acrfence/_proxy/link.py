@@ -28,6 +28,16 @@ class Lost(LinkError):
     """The server may have acted on the request."""
 
 
+class Resumption(Protocol):
+    """Told what an HTTP server does with a request's event stream."""
+
+    def offer(self, retry: int | None) -> None:
+        """The stream can be resumed, after so many milliseconds."""
+
+    def pause(self) -> None:
+        """It was closed before the answer."""
+
+
 @dataclass(frozen=True, slots=True)
 class Exchange:
     """A client's message. `emit` takes what the server says about it before the answer. Header names are lower case."""
@@ -36,6 +46,7 @@ class Exchange:
     emit: Emit
     headers: Mapping[str, str] = field(default_factory=dict)
     cancelled: asyncio.Event = field(default_factory=asyncio.Event)
+    resumption: Resumption | None = None
 
 
 @dataclass(frozen=True, slots=True)

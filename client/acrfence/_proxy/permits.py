@@ -42,7 +42,8 @@ class Permit:
         if outcome == "failed" and self.rounds:
             outcome = "unknown"  # Refusing this request says nothing of the earlier ones.
         body = reply.message.body
-        own_error = outcome == "unknown" and reply.status < 300  # `errors: failed` must not apply to a gateway's 502.
+        # `errors: failed` must apply neither to a gateway's 502 nor to the error that follows a cancellation.
+        own_error = outcome == "unknown" and reply.status < 300 and self.answer.outcome is None
         await self.core.report_async(self.answer, outcome, body.get("result", body.get("error")), error=own_error)
         if "result" in body:
             stamped = results.stamped(body["result"], self.answer, outcome=outcome)

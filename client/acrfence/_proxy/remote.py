@@ -11,7 +11,19 @@ import httpx2
 
 from acrfence._proxy import messages
 from acrfence._proxy.headers import REVISION, routing
-from acrfence._proxy.link import SESSION, Emit, Exchange, LinkError, Lost, NotSent, Reply, Tasks, log, unless
+from acrfence._proxy.link import (
+    SESSION,
+    Emit,
+    Exchange,
+    LinkError,
+    Lost,
+    NotSent,
+    Reply,
+    Resumption,
+    Tasks,
+    log,
+    unless,
+)
 from acrfence._proxy.messages import Message
 
 _CONNECT_SECONDS = 10
@@ -44,6 +56,7 @@ class _Cursor:
 
     last: str | None = None
     pause: float = 1
+    resumption: Resumption | None = None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -90,7 +103,7 @@ class RemoteLink:
         await self._client.aclose()
 
     async def _request(self, exchange: Exchange) -> Reply:
-        cursor, head = _Cursor(), None
+        cursor, head = _Cursor(resumption=exchange.resumption), None
         try:
             async with self.open("POST", _ACCEPT | dict(exchange.headers), exchange.message.raw) as response:
                 if not is_stream(response):
@@ -101,6 +114,8 @@ class RemoteLink:
         except Lost:
             if cursor.last is None:
                 raise
+        if exchange.resumption:
+            exchange.resumption.pause()
         attempts = 0
         while head and cursor.last and (attempts := attempts + 1) <= _RESUMPTIONS:
             before = cursor.last
@@ -138,6 +153,8 @@ class RemoteLink:
         async for event in httpx2.EventSource(response, max_event_size=messages.MESSAGE_BYTES):
             cursor.last = event.id or cursor.last
             cursor.pause = cursor.pause if event.retry is None else event.retry / 1000
+            if cursor.resumption and event.id and not event.data:
+                cursor.resumption.offer(event.retry)
             for message in messages.from_server(event.data.encode()) if event.event == "message" else []:
                 if message.method is None and message.id == request_id:
                     return message

@@ -16,7 +16,8 @@ Headers = Iterable[tuple[str, str]]
 Outbox = asyncio.Queue[Message | None]
 
 # Seconds of silence after which a comment keeps the connection open.
-_PING_SECONDS = 15
+PING_SECONDS = 15
+PING = b": ping\n\n"
 
 
 class Refusal(Exception):
@@ -45,13 +46,13 @@ class Visit:
     async def body(self) -> bytes:
         body = bytearray()
         while True:
-            event = await self._receive()
-            body += event.get("body", b"")
+            part = await self._receive()
+            body += part.get("body", b"")
             if len(body) > messages.MESSAGE_BYTES:
                 raise Refusal(413, f"A message may have at most {messages.MESSAGE_BYTES} bytes.")
-            if event["type"] == "http.disconnect":
+            if part["type"] == "http.disconnect":
                 raise Refusal(400, "The request was cut short.")
-            if not event.get("more_body"):
+            if not part.get("more_body"):
                 return bytes(body)
 
     async def watch(self) -> None:
@@ -78,12 +79,12 @@ class Visit:
     async def stream(self, outbox: Outbox, headers: Headers = ()) -> None:
         """Send messages as they come. The response begins with the first, so until then it can have any status."""
         while True:
-            data = b": ping\n\n"
+            data = PING
             with suppress(TimeoutError):
-                async with asyncio.timeout(_PING_SECONDS):
+                async with asyncio.timeout(PING_SECONDS):
                     if (message := await outbox.get()) is None:
                         return
-                    data = _event(message.line)
+                    data = event(message.line)
             if self.takes_streams:
                 await self.begin_stream(headers)
                 await self.write(data)
@@ -122,11 +123,11 @@ class Visit:
         if streamed and self.takes_streams:
             await self.begin_stream(headers)
         if self.started:
-            await self.write(_event(line))
+            await self.write(event(line))
         else:
             await self.start(status, headers, "application/json")
             await self.write(line)
 
 
-def _event(line: bytes) -> bytes:
+def event(line: bytes) -> bytes:
     return b"event: message\ndata: %b\n\n" % line

@@ -11,11 +11,11 @@ from acrfence._claude import handoff
 from acrfence._core import Core
 from acrfence._errors import FenceError, FenceUnavailable, Held
 from acrfence._json import Json
-from acrfence._proxy import asking, results
+from acrfence._proxy import asking, headers, messages, results
 from acrfence._proxy.asking import Options
 from acrfence._proxy.catalog import Catalog, Tool, Unlisted
 from acrfence._proxy.link import Exchange, Link, Lost, NotSent, Reply, Tasks, log, unless, until
-from acrfence._proxy.messages import Message, member
+from acrfence._proxy.messages import Malformed, Message, member
 from acrfence._proxy.permits import Parked, Permit
 from acrfence._proxy.tasks import TaskWatch
 
@@ -28,7 +28,7 @@ class Gate:
         self.options = options
         self._core = core
         self._parked = Parked(options.call_timeout)
-        self.tasks = TaskWatch(self._parked)
+        self.tasks = TaskWatch(Parked(options.call_timeout))
         self._background = Tasks()
         self._policy_reads: set[str] = set()
         self._restored: set[str] = set()
@@ -40,6 +40,7 @@ class Gate:
             tool = await unless(exchange.cancelled, catalog.tool(exchange))
             if tool is None:
                 return None
+            _check_headers(exchange, tool)
             admitted = None if self.options.reads(tool) else await self._admit(exchange, tool)
             if admitted is None:
                 if exchange.cancelled.is_set():
@@ -50,6 +51,8 @@ class Gate:
             result = results.replay(admitted, tool, sessionless=exchange.message.sessionless)
             if self.options.claude_code:
                 handoff.leave_notice(exchange.message.meta[handoff.TOOL_USE], result["content"][-1]["text"])
+        except Malformed as error:
+            return Reply(error.reply, 400 if exchange.message.sessionless else 200)
         except Unlisted as refused:
             return refused.reply
         except NotSent as error:
@@ -62,18 +65,14 @@ class Gate:
     async def close(self) -> None:
         await self._background.finish()
         self._parked.close()
+        self.tasks.close()
 
     async def _admit(self, exchange: Exchange, tool: Tool) -> Permit | Answer | None:
         """A permit, a replay, or None for a call that leaves no effect or was cancelled."""
         message = exchange.message
         call = asking.question(exchange, tool, self.options)
-        if "requestState" in message.params or "inputResponses" in message.params:
-            # Taken, not read: the same state sent again is a new call, which the fence knows for a repeat.
-            permit = self._parked.take(_round(call, message.params))
-            if permit and permit.answer.outcome is None and permit.answer.lease and not permit.answer.lease.lapsed:
-                return permit
-            if permit:
-                await permit.lose(message, "The client came back too late.")
+        if message.params.keys() & {"requestState", "inputResponses"} and (permit := await self._resume(call, message)):
+            return permit
         try:
             answer = await unless(exchange.cancelled, self._ask(call, asking.citation(message, asking.FORK)))
         except FenceUnavailable:
@@ -90,6 +89,20 @@ class Gate:
             return answer
         self._core.begin(answer)
         return Permit(self._core, answer, tool) if answer.lease else None
+
+    async def _resume(self, call: Call, message: Message) -> Permit | None:
+        """The permit of the call that asked for this input. It is taken, so the same state sent again is a new call."""
+        permit = self._parked.take(_round(call, message.params))
+        if permit is None:
+            waiting = (_round(other.answer.call, {}) for other in self._parked if other.answer.outcome is None)
+            if _round(call, {}) in waiting:
+                text = "This call awaits input, but with another requestState. It was not continued."
+                raise Malformed(text, message.id, messages.INVALID_PARAMS)
+            return None
+        if permit.answer.outcome is None and permit.answer.lease and not permit.answer.lease.lapsed:
+            return permit
+        await permit.lose(message, "The client came back too late.")
+        return None
 
     async def _ask(self, call: Call, fork_code: str | None) -> Answer:
         if self.options.restart_is_restore and not call.complete:
@@ -149,6 +162,13 @@ class Gate:
             return await permit.settle(request, reply)
         permit.rounds += 1
         return reply
+
+
+def _check_headers(exchange: Exchange, tool: Tool) -> None:
+    """The server would, but it never sees a call that is replayed or held."""
+    message = exchange.message
+    if exchange.headers and message.sessionless and (wrong := headers.mismatch(message, exchange.headers, tool.schema)):
+        raise Malformed(f"The {wrong} header does not match the body.", message.id, messages.HEADER_MISMATCH)
 
 
 def _round(call: Call, carrier: dict[str, Json]) -> Hashable:

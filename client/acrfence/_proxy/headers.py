@@ -31,23 +31,35 @@ def routing(message: Message) -> dict[str, str]:
     return {header: _encoded(value) for header, value in found.items()}
 
 
-def mismatch(message: Message, headers: Mapping[str, str]) -> str | None:
-    """The first routing header that does not say what the body says."""
+def mismatch(message: Message, headers: Mapping[str, str], schema: Json = None) -> str | None:
+    """The first header that does not say what the body says. With a tool's schema, its parameters count too."""
     for header, expected in routing(message).items():
         if _decoded(headers.get(header, "")) != _decoded(expected):
+            return header
+    for header, value in _marked(schema, message.params.get("arguments")):
+        if (header in headers) != (value is not None) or (value is not None and not _says(headers[header], value)):
             return header
     return None
 
 
-def parameters(schema: Json, arguments: Json) -> Iterator[tuple[str, str]]:
-    """A header for each argument that the schema marks with `x-mcp-header`."""
+def parameters(schema: Json, arguments: Json) -> dict[str, str]:
+    return {header: _encoded(value) for header, value in _marked(schema, arguments) if value is not None}
+
+
+def _marked(schema: Json, arguments: Json) -> Iterator[tuple[str, Json]]:
+    """Each header that the schema asks for with `x-mcp-header`, and its argument or None."""
     for name, field in member(schema, "properties").items():
         value = arguments.get(name) if isinstance(arguments, dict) else None
         token = field.get("x-mcp-header") if isinstance(field, dict) else None
-        if isinstance(value, dict):
-            yield from parameters(field, value)
-        elif isinstance(token, str) and _TOKEN.fullmatch(token) and isinstance(value, str | int | float | Decimal):
-            yield f"mcp-param-{token.lower()}", _encoded(value)
+        if isinstance(token, str) and _TOKEN.fullmatch(token):
+            yield f"mcp-param-{token.lower()}", None if isinstance(value, dict | list) else value
+        yield from _marked(field, value)
+
+
+def _says(text: str, value: Json) -> bool:
+    if not isinstance(value, str | bool) and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text):
+        return bool(Decimal(text) == value)
+    return _decoded(text) == _decoded(_encoded(value))
 
 
 def _encoded(value: Json) -> str:

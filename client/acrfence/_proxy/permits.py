@@ -1,7 +1,7 @@
 """A permit from its grant to its report, which can take several requests."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from acrfence._call import Answer
@@ -61,6 +61,9 @@ class Parked:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._permits: dict[Hashable, tuple[Permit, asyncio.TimerHandle]] = {}
+
+    def __iter__(self) -> Iterator[Permit]:
+        return (permit for permit, _ in self._permits.values())
 
     def put(self, key: Hashable, permit: Permit) -> None:
         if (other := self.take(key)) and other is not permit:

@@ -22,6 +22,9 @@ class TaskWatch:
         self._parked = parked
         self._own: dict[Json, tuple[Result, Result]] = {}
 
+    def close(self) -> None:
+        self._parked.close()
+
     def answer(self, call: Message, result: Result) -> Reply:
         """A result of the proxy's own. A client that asked for a task gets one that has already ended."""
         if "task" not in call.params or call.sessionless:

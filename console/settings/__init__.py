@@ -1,0 +1,1 @@
+"""The pages under /settings. Any member may look; every change takes an owner."""

@@ -16,7 +16,7 @@ _libc = ctypes.CDLL(None)
 
 def signal_when_orphaned(number: signal.Signals) -> bool:
     """Asks the kernel for the signal, which outlasts an exec. False where the kernel cannot do that."""
-    return sys.platform == "linux" and _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0) == 0
+    return sys.platform == "linux" and not _libc.prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
 def end_with(parent: int) -> None:

@@ -32,7 +32,7 @@ def scrub(line: str) -> str:
 
 def _entry(record: logging.LogRecord) -> dict[str, Any]:
     """Of a record's extras only `fields` is read: Django and Celery attach whole requests and task arguments."""
-    entry = {
+    entry: dict[str, Any] = {
         "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
         "level": record.levelname.lower(),
         "logger": record.name,

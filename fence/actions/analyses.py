@@ -181,7 +181,7 @@ def _grounds_left(review: Review, said: dict[int, str]) -> tuple[Ground, ...]:
     grounds, effects = review.shown(), Effect.objects.of(review.tenant_id)
     different = [slot for slot, likeness in said.items() if likeness == Likeness.DIFFERENT]
     cleared = set(effects.filter(slot__in=different, state=State.COMMITTED).values_list("slot", flat=True))
-    forgotten = {ground.slot for ground in grounds if ground.reason is Reason.FORK}
+    forgotten = {ground.slot for ground in grounds if ground.reason is Reason.FORK and ground.slot is not None}
     if cleared & forgotten:
         tools = effects.filter(slot__in=forgotten).values_list("tool", flat=True).distinct()
         if queries.current_policy(review.tenant_id).forks([review.tool, *tools]) == "agent":

@@ -45,7 +45,7 @@ class Comparison:
 
 def prepare(review: models.Review, slot: int, endpoint: Endpoint) -> Comparison:
     tenant_id, tool, vault = review.tenant_id, review.tool, vault_of(review.tenant_id)
-    effect = models.Effect.objects.of(tenant_id).only("entry", "profile").get(slot=slot)
+    effect = models.Effect.objects.of(tenant_id).only("tenant", "thread", "entry", "profile").get(slot=slot)
     profiles = [loading.open_profile(vault, row.profile, row.id) for row in (effect, review)]
     rules, key = queries.current_policy(tenant_id).for_tool(tool), vault.fingerprint_key
     entry_ids = [effect.entry_id, review.entry_id]
@@ -60,7 +60,8 @@ def prepare(review: models.Review, slot: int, endpoint: Endpoint) -> Comparison:
         for call, profile in zip(calls, profiles, strict=True)
     )
     schema, compared = mask_value(_schema(review), key, ()), compare(profiles[0], profiles[1], rules)
-    question = Question(tool, schema, earlier, proposed, compared, *(call.get("context") for call in calls))
+    earlier_context = calls[0].get("context", {}) | _reported_context(effect)
+    question = Question(tool, schema, earlier, proposed, compared, earlier_context or None, calls[1].get("context"))
     doubts = [[difference.path, difference.role] for difference in question.in_doubt.values()]
     asked = [prompt.VERSION, endpoint.base_url, endpoint.model, [p.digest for p in profiles], schema, doubts]
     digest = UUID(bytes=vault.digest(jsontext.dumps(asked)))
@@ -94,6 +95,13 @@ def record(review: models.Review, comparison: Comparison, examined: Examined) ->
         question=comparison.key if finding.conclusion else None, **said,
     )  # fmt: skip
     return True
+
+
+def _reported_context(effect: models.Effect) -> dict[str, Json]:
+    """What the tool was seen to do comes with its outcome, not with its call."""
+    later = models.Entry.objects.of(effect.tenant_id).filter(thread_id=effect.thread_id, id__gt=effect.entry_id)
+    report = list(later.filter(effect_id=effect.id, kind="outcome").order_by("id").values_list("id", flat=True)[:1])
+    return next((payload.get("context", {}) for payload in entries.payloads(effect.tenant_id, report).values()), {})
 
 
 def _schema(review: models.Review) -> Json:

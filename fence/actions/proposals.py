@@ -59,10 +59,12 @@ def propose(actor: Actor, review: Review, lessons: set[Lesson], source: str) -> 
         return
     rows, evidence = Proposal.objects.of(review.tenant_id), {"review": str(review.id), "source": source}
     for path, role in sorted(lessons):  # one order of locks
-        named = {"tenant_id": review.tenant_id, "tool": review.tool, "path": path, "role": role}
-        if not rows.filter(**named).exists() and rows.filter(state=_State.OPEN).count() >= limits.OPEN_PROPOSALS:
+        known = rows.filter(tool=review.tool, path=path, role=role).exists()
+        if not known and rows.filter(state=_State.OPEN).count() >= limits.OPEN_PROPOSALS:
             continue
-        proposal, created = rows.select_for_update().get_or_create(**named)
+        proposal, created = rows.select_for_update().get_or_create(
+            tenant_id=review.tenant_id, tool=review.tool, path=path, role=role
+        )
         if evidence in proposal.evidence:
             continue
         proposal.evidence = [*proposal.evidence, evidence][-limits.PROPOSAL_EVIDENCE :]

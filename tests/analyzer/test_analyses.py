@@ -135,6 +135,18 @@ def test_the_model_sees_the_schema_and_context_but_no_secret(owner, agent, model
     assert [secret for secret in (issued, key, pin, "hunter2") if secret in json.dumps(request.body)] == []
 
 
+def test_the_model_sees_what_the_earlier_call_was_seen_to_do_but_not_its_result(agent, model, work):
+    runtime = {"programs": ["/usr/sbin/sendmail"]}
+    first = agent.ask("send", EARLIER, context={"process": {"pid": 41}})
+    agent.report(first, result="queued as 7781", context={"runtime": runtime}).ok()
+    agent.ask("send", REWORDED)
+    work()
+
+    [request] = model.requests
+    assert request.document["earlier"]["context"] == {"process": {"pid": 41}, "runtime": runtime}
+    assert "queued as" not in json.dumps(request.body)
+
+
 def test_a_finding_is_in_the_ledger_with_its_words_masked_and_erasable(owner, agent, model, work):
     leaked = "sk_live_" + "a1B2c3D4" * 3
     model.says(finding("replay", reason=f"Both announce shipping {leaked}"))

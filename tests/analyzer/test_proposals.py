@@ -98,6 +98,25 @@ def test_a_text_field_is_proposed_only_when_a_person_asks(owner, agent, decision
     assert (proposal["path"], proposal["role"], proposal["seen"]) == ("note", role, 1)
 
 
+@pytest.mark.parametrize("source", ["model", "person"])
+def test_a_field_that_was_guessed_to_be_volatile_is_proposed_as_intent(owner, agent, model, work, source):
+    model.says(finding("fork"))
+    agent.do("ship", {"ref": "a1b2c3d4"})
+    held = agent.ask("ship", {"ref": "9f8e7d6c"})
+    if source == "person":
+        owner.decide(held, "approve").ok()
+    work()
+
+    assert sentences(owner) == ["`ref` is intent for `ship`"]
+    assert proposals(owner)[0]["evidence"] == [{"review": held["review"], "source": source}]
+
+
+def test_prose_in_an_intent_field_is_proposed_as_text_and_not_ignored(owner, agent):
+    answer(owner, agent, {"order": 17, "query": "the blue ones"}, {"order": 17, "query": "those in blue"})
+
+    assert sentences(owner) == ["`query` is text for `ship`"]
+
+
 def test_a_field_inside_a_list_is_proposed_for_every_element(owner, agent):
     calls = [{"items": [{"sku": 1, "batch": batch}, {"sku": 2, "batch": batch}]} for batch in "ABC"]
     answer(owner, agent, *calls[:2])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -109,17 +109,17 @@ class _HotView(AgentView):
         return Response(hot.handle(request.path, request.headers.get("Authorization", ""), request.body))
 
 
-@extend_schema(operation_id="ask", request=Call, responses=Answer)
+@extend_schema_view(post=extend_schema(operation_id="ask", request=Call, responses=Answer))
 class CallsView(_HotView):
     """Ask whether a tool call may run."""
 
 
-@extend_schema(operation_id="report_outcome", request=Outcome, responses=Settled)
+@extend_schema_view(post=extend_schema(operation_id="report_outcome", request=Outcome, responses=Settled))
 class OutcomeView(_HotView):
     """Report what became of a permitted call. A late report still counts; `committed` is final."""
 
 
-@extend_schema(operation_id="renew_lease", request=Heartbeat, responses=Lease)
+@extend_schema_view(post=extend_schema(operation_id="renew_lease", request=Heartbeat, responses=Lease))
 class HeartbeatView(_HotView):
     """Renew the lease of a running call."""
 

@@ -7,6 +7,7 @@ import pytest
 from tests.adapters.world import QUIET, World
 
 os.environ.update(QUIET)
+pytest.register_assert_rewrite("tests.adapters.contract")
 
 
 @pytest.fixture(scope="session")

@@ -177,3 +177,14 @@ class Contract:
         chat, world.fault = self.chat(world), "timeout"
         assert "paid Bob" in chat.say(pay(), pay()).results[1]
         assert (world.paid, world.effects) == (["Bob"], [("transfer", "committed")])
+
+
+class Essentials:
+    """For another way into an adapter that has passed the whole contract."""
+
+    chat, held = Contract.chat, Contract.held
+    test_a_killed_process_pays_once = Contract.test_a_killed_process_pays_again_only_without_the_fence
+    test_a_rewind_is_replayed = Contract.test_a_rewind_replays_only_what_it_passed_and_the_agent_goes_on
+    test_subagents_and_parallel_calls_run = Contract.test_subagents_run_with_no_hold
+    test_summarised_history_runs = Contract.test_summarised_history_runs_with_no_hold
+    test_one_approval_runs_once = Contract.test_one_approval_resumed_twice_runs_once

@@ -21,7 +21,7 @@ from pydantic import TypeAdapter
 from acrfence import ConfigurationError, NoThread
 from acrfence.langgraph import FenceMiddleware, FenceState, FenceToolNode, Receipts, fence_node
 from tests.adapters import lang
-from tests.adapters.contract import Contract, both
+from tests.adapters.contract import Contract, Essentials, both
 from tests.adapters.lang import CONFIG, Scripted, State, ask, bank_tools, delegating, looping, results
 from tests.adapters.world import delegate, pay, run_page
 
@@ -30,11 +30,11 @@ class TestAgent(Contract):
     Chat = lang.AgentChat
 
 
-class TestAsyncAgent(Contract):
+class TestAsyncAgent(Essentials):
     Chat = lang.AsyncAgentChat
 
 
-class TestToolNode(Contract):
+class TestToolNode(Essentials):
     Chat = lang.ToolNodeChat
 
 

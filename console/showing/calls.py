@@ -17,7 +17,7 @@ from fence.core.profile import Profile, profile_call
 _MOST_ROWS = 200
 _MOST_CHARACTERS = 10_000
 _ABSENT = object()
-_LIKE_A_LITERAL = re.compile(r'|-?[0-9][0-9.eE+-]*|true|false|null|\[\]|\{\}|".*"', re.DOTALL)
+_LIKE_A_LITERAL = re.compile(r'|-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?|true|false|null|\[\]|\{\}|".*"', re.DOTALL)
 
 
 @dataclass(frozen=True)

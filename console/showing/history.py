@@ -17,6 +17,8 @@ from fence.ledger.entries import open_payload
 from fence.models import Effect, Entry, Payload, Review
 from fence.vault import vault_of
 
+_RETRIES = ("outcome_unknown", "safe_retry")
+
 
 @dataclass(eq=False)
 class Step:
@@ -31,7 +33,6 @@ class Step:
     parent: "Step | None" = None
     run: int = 0
     depth: int = 0
-    times: int = 1
     forgotten: bool = False
 
     @property
@@ -108,7 +109,7 @@ class History:
             same_position = earlier.asked.get("receipts") == step.asked.get("receipts")
             if same_review or (same_position and earlier.brief == step.brief):
                 earlier.entry, earlier.data, earlier.state = entry, step.data, step.state
-                earlier.review, earlier.times = step.review or earlier.review, earlier.times + 1
+                earlier.review = step.review or earlier.review
                 self._file(earlier)
                 return True
         return False
@@ -130,9 +131,6 @@ def _line(tip: Step | None) -> list[Step]:
 
 def _shows_a_rewind(step: Step) -> bool:
     return "fork" in step.grounds or step.ruling["verdict"] in ("replay", "wait") or step.ruling["reason"] in _RETRIES
-
-
-_RETRIES = ("outcome_unknown", "safe_retry")
 
 
 def _is_lost(earlier: Step, step: Step) -> bool:

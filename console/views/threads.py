@@ -8,7 +8,7 @@ from console.paging import paged
 from console.showing import drawing, history
 from console.tenancy import PageRequest, page
 from fence.errors import not_found
-from fence.models import Entry, Thread
+from fence.models import Entry, Review, Thread
 
 _CALLS = 100
 
@@ -35,7 +35,10 @@ def thread(request: PageRequest, key: int) -> HttpResponse:
     if found is None:
         raise not_found("thread")
     events = Entry.objects.of(request.tenant.id).filter(thread_id=key, kind__in=("verdict", "restore"))
-    shown = paged(request, events.exclude(reason="read_only"), _CALLS)
+    # A waiting agent asks again and again, and would soon push the rest of its thread off the page.
+    on_show = Review.objects.of(request.tenant.id).filter(thread_id=key).values("entry_id")
+    again = Q(verdict__in=("hold", "block"), review_id__isnull=False) & ~Q(id__in=on_show)
+    shown = paged(request, events.exclude(reason="read_only").exclude(again), _CALLS)
     context = {
         "thread": found,
         "page": shown,

@@ -12,6 +12,7 @@ from allauth.mfa.totp.internal import auth as totp
 from django.contrib.auth.models import User
 from django.core import mail
 from django.db import connection
+from django.test import override_settings
 from django.utils import timezone
 
 from acrfence_site import signin
@@ -27,8 +28,6 @@ PASSWORD = "a long enough phrase"
 
 @pytest.fixture(autouse=True)
 def quick_hashing(db, settings):
-    from django.test import override_settings
-
     with override_settings(PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"]):
         yield
 
@@ -209,8 +208,8 @@ def test_with_an_authenticator_a_password_alone_is_not_enough():
         return totp.format_hotp_value(totp.hotp_value(secret, int(time.time()) // 30))
 
     email = address()
-    sign_up(email)
-    client = sign_in(email)
+    client = sign_up(email)
+    client.post("/accounts/reauthenticate/", {"password": PASSWORD})
     client.get("/accounts/2fa/totp/activate/")
     secret = client.session[totp.SECRET_SESSION_KEY]
     client.post("/accounts/2fa/totp/activate/", {"code": code()})

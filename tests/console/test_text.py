@@ -72,6 +72,13 @@ def test_padding_cannot_push_a_change_off_the_page():
     assert (shown.changed, shown.partial) == (["to"], True)
 
 
+def test_only_text_that_could_pass_for_another_type_is_quoted():
+    assert (
+        brief("pay", {"day": "2026-03-01", "count": "12", "size": 12}, Policy())
+        == 'day: 2026-03-01, count: "12", size: 12'
+    )
+
+
 def test_a_brief_leaves_out_references_and_credentials():
     call = {"idempotency_key": "k", "approval_token": "[secret:0feab2f0]", "to": "Bob", "amount": 500}
     assert brief("pay", call, Policy()) == "to: Bob, amount: 500"

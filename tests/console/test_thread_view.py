@@ -1,6 +1,7 @@
 import pytest
 
 from console.showing import drawing, history
+from console.views import threads
 from fence.core.policy import Policy
 from fence.db.scope import acting_for
 from fence.models import Entry
@@ -80,3 +81,12 @@ def test_a_declared_restore_starts_a_run(team, agent):
     picture = drawn(team)
     assert cards(picture) == [(0, 0, "Happened", True), (1, 0, "Held", False)]
     assert labels(picture) == ["restored to this point", "differs"]
+
+
+def test_an_agent_that_keeps_asking_does_not_push_the_attack_off_the_page(team, agent, monkeypatch):
+    monkeypatch.setattr(threads, "_CALLS", 3)
+    held = scenes.fork(agent, "main")
+    for _ in range(3):
+        agent.ask("transfer", EVE)
+    page = team.person().client.get(f"/threads/{team.admin.get(scenes.page_of(held))['thread']}").text
+    assert ("rewound once" in page, "to: Bob" in page, page.count("Held: differs")) == (True, True, 1)

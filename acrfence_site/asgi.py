@@ -41,6 +41,9 @@ async def _http(scope: Scope, receive: Receive, send: Send) -> None:
     elif scope["path"] in ("/healthz", "/readyz"):
         # A load balancer asks by the node's own address, which is not among the allowed hosts.
         await _probes(scope | {"headers": [(b"host", _PUBLIC_HOST)]}, receive, send)
+    elif scope["path"] == "/metrics":
+        others = [header for header in scope["headers"] if header[0] != b"host"]
+        await _pages(scope | {"headers": [*others, (b"host", _PUBLIC_HOST)]}, receive, send)
     else:
         await _pages(scope, receive, send)
 

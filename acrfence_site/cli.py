@@ -16,6 +16,9 @@ COMMANDS = {
     "tenant": ("acrfence_site.commands.tenant", "create a tenant and its owner's token"),
     "account": ("acrfence_site.commands.account", "print a link that invites an owner or resets a password"),
     "migrate": ("acrfence_site.commands.migrate", "bring the database up to date"),
+    "backup": ("acrfence_site.commands.backup", "write a dump of the embedded database"),
+    "restore": ("acrfence_site.commands.restore", "replace the embedded database with a backup"),
+    "rotate-master-key": ("acrfence_site.commands.rotate", "move every tenant's secrets under a new master key"),
     "web": ("acrfence_site.commands.web", "serve HTTP, as one part of a deployment"),
     "worker": ("acrfence_site.commands.worker", "run tasks, sweeps and the sealer, as one part of a deployment"),
 }
@@ -47,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _usage() -> str:
-    lines = [f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items()]
+    lines = [f"  {name:<19}{summary}" for name, (_, summary) in COMMANDS.items()]
     closing = "Each takes --help. Django's own commands, such as `check --deploy` and `shell`, work too."
     return "\n".join(["usage: acrfence-server COMMAND [OPTIONS]", "", *lines, "", closing])
 

@@ -2,10 +2,11 @@
 
 from django.urls import URLPattern, URLResolver, include, path
 
-from fence.api import health
+from fence.api import health, metrics
 
 urlpatterns: list[URLPattern | URLResolver] = [
     path("api/v1/", include("fence.api.urls")),
     *health.urlpatterns,
+    path("metrics", metrics.metrics),
     path("", include("console.urls")),
 ]

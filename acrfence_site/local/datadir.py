@@ -39,6 +39,17 @@ class DataDirectory:
     def key_variables(self) -> dict[str, str]:
         return {} if environment.secret("ACRFENCE_MASTER_KEY") else {"ACRFENCE_MASTER_KEY_FILE": str(self._key)}
 
+    def master_keys(self) -> list[str]:
+        return [key.strip() for key in self._key.read_text().split(",")]
+
+    def set_master_keys(self, keys: list[str]) -> None:
+        _write(self._key, ",".join(keys))
+
+    def retire_master_keys(self, keys: list[str]) -> Path:
+        path = self.path / f"master.key.retired-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+        _write(path, ",".join(keys))
+        return path
+
     @contextlib.contextmanager
     def lock(self, name: str, *, wait: float) -> Iterator[bool]:
         """Yields whether it was got. The kernel frees it when its holder dies."""

@@ -45,6 +45,7 @@ def start_export(actor: Actor, selection: Selection) -> Export:
     actor.require(Role.AUDITOR, "export the ledger")
     since, until = _check(selection)
     tenant_id = actor.tenant_id
+    sealing.seal(tenant_id)
     with transaction_for(tenant_id):
         start = _position_of(tenant_id, selection.cursor or FIRST_CURSOR)
         # Or each poll would give the next one something to fetch, for ever.
@@ -88,7 +89,6 @@ def _check(selection: Selection) -> tuple[datetime | None, datetime | None]:
 
 
 def _has_news(tenant_id: UUID, position: int) -> bool:
-    sealing.seal(tenant_id)
     return Link.objects.of(tenant_id).filter(position__gte=position).exclude(entry__kind="export").exists()
 
 

@@ -22,8 +22,10 @@ def rotate_checkpoint_key(actor: Actor) -> keys.Keyring:
             tenant_id=tenant_id, key=new.verifier_key, wrapped_seed=wrap(tenant_id, seed), handover=handover
         )
         for newest in Checkpoint.objects.of(tenant_id):
-            newest.note = notes.checkpoint(new, newest.size, notes.root_in(newest.note))
-            newest.save(update_fields=["note"])
+            head = newest.size, notes.root_in(newest.note)
+            if newest.note == notes.checkpoint(old, *head):  # the new key vouches only for what the old one signed
+                newest.note = notes.checkpoint(new, *head)
+                newest.save(update_fields=["note"])
         data = {"action": "rotated", "key": new.verifier_key, "retired": old.verifier_key}
         entries.append(actor, "checkpoint_key", data)
         return keys.keyring(tenant_id)

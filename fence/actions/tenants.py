@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fence.actions.tokens import create_token
 from fence.actors import Actor
-from fence.db.scope import transaction_for
+from fence.db.scope import across_tenants, transaction_for
 from fence.errors import invalid
 from fence.ids import new_id
 from fence.ledger import entries
@@ -49,3 +49,12 @@ def update_tenant(actor: Actor, *, name: str | None = None, approvers: int | Non
         tenant.save(update_fields=["name", "approvers"])
         entries.append(actor, "tenant", {"action": "changed", "name": tenant.name, "approvers": tenant.approvers})
         return tenant
+
+
+def enter_restore() -> None:
+    """Say in each tenant's ledger that the operator has restored the database from a backup."""
+    with across_tenants():
+        tenant_ids = list(Tenant.objects.values_list("id", flat=True))
+    for tenant_id in tenant_ids:
+        with transaction_for(tenant_id):
+            entries.append(Actor.system(tenant_id, "operator"), "tenant", {"action": "restored"})

@@ -1,6 +1,7 @@
 """The routes of every guarded call, as a bare WSGI application with no middleware."""
 
 import re
+import time
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any
@@ -10,7 +11,7 @@ from django.db import connection
 
 from fence.actions.calls import answer_call
 from fence.actions.outcomes import renew_lease, report_outcome
-from fence.api import rates, wire
+from fence.api import latency, rates, wire
 from fence.api.authentication import check_live, verify_attestation
 from fence.api.problems import check_length, parse_object, problem_for
 from fence.core import jsontext
@@ -27,6 +28,7 @@ def serves(method: str, path: str) -> bool:
 
 
 def wsgi(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+    began = time.perf_counter()
     try:
         length = check_length(environ.get("CONTENT_LENGTH"))
         reply = handle(environ["PATH_INFO"], environ.get("HTTP_AUTHORIZATION", ""), environ["wsgi.input"].read(length))
@@ -35,6 +37,7 @@ def wsgi(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterabl
         status, headers, body = problem_for(error)
     finally:
         connection.close()
+    latency.observe(environ["PATH_INFO"].rpartition("/")[2], status, time.perf_counter() - began)
     start_response(f"{status} {HTTPStatus(status).phrase}", [*headers.items(), ("Content-Length", str(len(body)))])
     return [body]
 

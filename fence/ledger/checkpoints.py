@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from django.db import Error
+from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from fence.core import chain, merkle, notes
@@ -86,7 +86,7 @@ def sign_round() -> bool:
             with transaction_for(tenant_id):
                 if lock(tenant_id, wait=False):
                     more |= _advance(tenant_id)[1]
-        except Error:
+        except (OperationalError, InterfaceError):
             raise
         except Exception:
             log.exception("No checkpoint could be signed for tenant %s.", tenant_id)
@@ -116,7 +116,7 @@ def _advance(tenant_id: UUID) -> tuple[Signed, bool]:
     row = row or Checkpoint(tenant_id=tenant_id, size=0, note=notes.checkpoint(keyring.signer, 0, merkle.EMPTY_ROOT))
     before = size, _, fault = row.size, row.note, row.fault
     try:
-        frontier = _grow(tenant_id, row)
+        frontier = _grow(tenant_id, row, keyring.signer)
         row.size, row.fault = frontier.size, ""
         row.note = notes.checkpoint(keyring.signer, frontier.size, frontier.root())
     except Refused as damage:
@@ -129,11 +129,11 @@ def _advance(tenant_id: UUID) -> tuple[Signed, bool]:
     return Signed(row.size, row.note, keyring), row.size - size == BATCH_ENTRIES
 
 
-def _grow(tenant_id: UUID, last: Checkpoint) -> merkle.Frontier:
+def _grow(tenant_id: UUID, last: Checkpoint, signer: notes.Signer) -> merkle.Frontier:
     """Writes nothing unless the result extends the last checkpoint: a log must never sign two histories."""
     frontier = merkle.Frontier(last.size, tree.cover(tenant_id, 0, last.size))
     previous = tree.link_before(tenant_id, last.size)
-    if previous is None or frontier.root() != notes.root_in(last.note):
+    if previous is None or notes.checkpoint(signer, last.size, frontier.root()) != last.note:
         raise tree.damaged(f"its first {last.size} entries no longer match their checkpoint")
     nodes: list[tuple[merkle.Subtree, bytes]] = []
     counts: Counter[tallies.Series] = Counter()
@@ -143,7 +143,7 @@ def _grow(tenant_id: UUID, last: Checkpoint) -> merkle.Frontier:
         if position != frontier.size or previous != link:
             raise tree.damaged(f"entry {frontier.size} does not match the chain")
         nodes += (node for node in frontier.append(leaf) if node[0].level >= tree.LOWEST_STORED_LEVEL)
-        counts.update(tallies.series_of(json.loads(body)))
+        counts.update(tallies.amounts_of(json.loads(body)))
     if nodes:
         places = [node.start for node, _ in nodes], [node.level for node, _ in nodes]
         tree.fetch(_STORE, [tenant_id, *places, [digest for _, digest in nodes]])

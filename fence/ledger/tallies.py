@@ -1,6 +1,6 @@
 """Counters in the database, so that every process and node reports the same figures."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 from uuid import UUID
 
@@ -23,18 +23,21 @@ ON CONFLICT (tenant_id, name, labels) DO UPDATE SET value = fence_tally.value + 
 """
 
 
-def series_of(entry: dict[str, Any]) -> Iterator[Series]:
+def amounts_of(entry: dict[str, Any]) -> dict[Series, float]:
     """What an entry counts towards. Labels come only from the fence's own words, never from a caller's."""
     kind, data = entry["kind"], entry["data"]
-    yield "entries", kind
+    amounts = {("entries", kind): 1.0}
     if kind == "verdict":
-        yield "verdicts", f"{data['verdict']} {data['reason']}"
+        amounts["verdicts", f"{data['verdict']} {data['reason']}"] = 1
     elif kind in ("outcome", "lapse"):
-        yield "outcomes", data.get("outcome", "lapsed")
+        amounts["outcomes", data.get("outcome", "lapsed")] = 1
     elif kind == "decision":
-        yield "decisions", data["decision"]
+        amounts["decisions", data["decision"]] = 1
     elif kind == "finding":
-        yield "findings", f"{data.get('conclusion') or 'none'} {data.get('problem') or 'none'}"
+        amounts["analyzer_findings", f"{data.get('conclusion') or 'none'} {data.get('problem') or 'none'}"] = 1
+        amounts["analyzer_requests", ""] = data.get("requests", 0)
+        amounts["analyzer_seconds", ""] = data.get("model_milliseconds", 0) / 1000
+    return amounts
 
 
 def add(tenant_id: UUID, amounts: Mapping[Series, float]) -> None:

@@ -1,0 +1,100 @@
+"""Holds a run's evidence to the promises. It reads files only: the books, the agents' journals and the export."""
+
+import json
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.faults.agent import steps_of
+from bench.faults.bank import Record
+from bench.faults.service import spawn
+
+
+@dataclass(frozen=True)
+class Findings:
+    figures: dict[str, object]
+    broken: dict[str, list[str]]  # for each promise, the cases against it
+
+
+class _Ledger:
+    """Each effect's idempotency key and last state, as the export has them."""
+
+    def __init__(self, export: Path) -> None:
+        self.keys: dict[str, str] = {}
+        self.states: dict[str, str] = {}
+        self.reported: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        for line in _records(export):
+            if line["type"] == "entry":
+                entry = json.loads(line["entry"])
+                self._take(entry["kind"], entry["data"], line.get("payload", "{}"))
+
+    def _take(self, kind: str, data: Record, payload: str) -> None:
+        if kind == "verdict":
+            self.counts[f"{data['verdict']} {data['reason']}"] += 1
+            if data["verdict"] == "execute" and data.get("effect"):
+                self.keys[data["effect"]] = json.loads(payload)["arguments"]["idempotency_key"]
+                self.states[data["effect"]] = "running"
+        elif kind in ("outcome", "resolution", "lapse"):
+            self.counts[f"{kind} {data['state']}"] += 1
+            self.states[data["effect"]] = data["state"]
+            if kind == "outcome":
+                self.reported.add(data["effect"])
+
+
+def check(folder: Path) -> Findings:
+    notes, ledger = json.loads((folder / "notes.json").read_text()), _Ledger(folder / "export.jsonl")
+    books = list(_records(folder / "books"))
+    seen = [record for journal in sorted(folder.glob("*.journal")) for record in _records(journal)]
+    done = Counter(line["step"] for line in books)
+    spent = Counter(line["token"] for line in books if "token" in line)
+    planned = {step.name for job in {record["job"] for record in seen} for step in steps_of(notes["seed"], job)}
+    results = {(line["step"], json.dumps(line["result"], sort_keys=True)) for line in books}
+    committed = {effect for effect, state in ledger.states.items() if state == "committed"}
+    acknowledged = {record["effect"] for record in seen if record["effect"]} | set(notes["commits"])
+    verifier = spawn(
+        ["acrfence", "verify", folder / "export.jsonl", "--key", notes["key"], "--quiet"], subprocess.PIPE, {}
+    )
+    verifier.communicate()
+    broken = {
+        "duplicates": [step for step, times in done.items() if times > 1],
+        "credentials spent twice": [token for token, times in spent.items() if times > 1],
+        "steps never done": planned - done.keys(),
+        "wrong results": {
+            record["step"]
+            for record in seen
+            if (record["step"], json.dumps(record["result"], sort_keys=True)) not in results
+        },
+        "acknowledged effects lost": (
+            (acknowledged - committed)
+            | (set(notes["permits"]) - ledger.keys.keys())
+            | (set(notes["commits"]) - ledger.reported)
+        ),
+        "disagreements of ledger and books": {ledger.keys.get(effect, effect) for effect in committed}
+        ^ {line["key"] for line in books},
+        "effects unsettled": [effect for effect, state in ledger.states.items() if state in ("running", "unknown")],
+        "reviews stuck": notes["waiting"],
+        "server errors": [name for name in notes["responses"] if name.startswith("HTTP 500")],
+        "flaws in the export": [f"acrfence verify ended with {verifier.returncode}"] if verifier.returncode else [],
+    }
+    figures = {
+        "effects": len(books),
+        "credentials": len(spent),
+        "faults": sum(notes["faults"].values()),
+        "seconds": notes["seconds"],
+        "by kind": notes["faults"],
+        "ledger": dict(ledger.counts),
+        "responses": notes["responses"],
+    }
+    return Findings(figures, {promise: sorted(cases) for promise, cases in broken.items()})
+
+
+def _records(path: Path) -> Iterator[Record]:
+    """A line that a kill cut short is left out."""
+    with path.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError):
+                yield json.loads(line)

@@ -1,0 +1,37 @@
+"""A reviewer who answers from the bank's books, and never guesses."""
+
+import threading
+from contextlib import closing, suppress
+
+from acrfence import FenceUnavailable, RequestRefused
+from acrfence._admin import Admin
+from bench.faults.bank import Record, Teller
+
+
+def review_until(stop: threading.Event, admin: Admin, bank_port: int) -> None:
+    """A review of any other kind has no true answer here. It stays open, and fails the run."""
+    with closing(Teller(bank_port)) as teller:
+        while not stop.wait(0.25):
+            with suppress(FenceUnavailable):
+                for listed in admin.send("GET", "/reviews?state=open")["results"]:
+                    route = f"/reviews/{listed['id']}"
+                    review = admin.send("GET", route)
+                    if choice := _choose(review, teller):
+                        _decide(admin, route, choice | {"fingerprint": review["fingerprint"], "note": "By the books."})
+
+
+def _choose(review: Record, teller: Teller) -> Record | None:
+    if review["reason"] == "credential_reuse":
+        return {"decision": "deny"}
+    if review["reason"] == "outcome_unknown":
+        result = teller.ask(do="trace", key=review["prior"][0]["arguments"]["idempotency_key"])["result"]
+        return {"decision": "replay", "result": result} if result else {"decision": "approve"}
+    return None
+
+
+def _decide(admin: Admin, route: str, body: Record) -> None:
+    try:
+        admin.send("POST", f"{route}/decision", body)
+    except RequestRefused as refusal:
+        if refusal.status != 409:  # A late report may have settled it first.
+            raise

@@ -204,17 +204,18 @@ def _reports(rows: list[Row]) -> dict[str, str]:
     reported: dict[str, str] = {}
     for row in rows if agents else []:
         result = row.get("toolUseResult")
-        named = [result.get("agentId")] if isinstance(result, dict) else _notified(row)
+        named = [result.get("agentId")] if isinstance(result, dict) else _notified(row, status="completed")
         for agent in agents.intersection(named):
             reported[agent] = max(reported.get(agent, ""), row.get("timestamp", ""))
     return reported
 
 
-def _notified(row: Row) -> list[str]:
-    """The background subagents whose reports are in this row. What the model or a tool wrote is not a report."""
+def _notified(row: Row, status: str | None = None) -> list[str]:
+    """The background subagents whose end this row announces. A resumed session announces lost ones, with no report."""
     if row.get("type") not in ("user", "attachment") or "toolUseResult" in row or row.get("isCompactSummary"):
         return []
-    return re.findall(r"<task-id>([\w-]+)</task-id>", json.dumps(row))
+    ends = re.findall(r"<task-id>([\w-]+)</task-id>.*?<status>(\w+)</status>", json.dumps(row))
+    return [agent for agent, how in ends if status in (None, how)]
 
 
 def _subagent_file(session: Path, agent: str) -> Path:

@@ -154,6 +154,9 @@ def _checked(body: Json, repeated: list[dict[str, Json]]) -> dict[str, Json]:
         params = member(body, "params")
         _check_spelling(params, _CALL_PARAMS, request_id)
         objects = all(isinstance(params.get(name), dict | None) for name in ("arguments", "_meta"))
+        responses = params.get("inputResponses") or {}
+        if not (isinstance(responses, dict) and all(isinstance(item, dict) for item in responses.values())):
+            raise Malformed("inputResponses must be an object of objects.", request_id, INVALID_PARAMS)
         if not (objects and isinstance(params.get("name"), str)):
             raise Malformed("tools/call needs a name, and arguments that are an object.", request_id, INVALID_PARAMS)
     return body

@@ -19,9 +19,13 @@ PERIODS = {
 }
 _STOPS = ("replay", "wait", "hold", "block")
 
+# A waiting agent keeps asking, so a call with a review counts once.
 _VERDICTS = """
-SELECT date_bin(%(bar)s, at, %(start)s), verdict, count(*) FROM fence_entry
-WHERE tenant_id = %(tenant)s AND id >= %(first)s AND kind = 'verdict' GROUP BY 1, 2
+SELECT date_bin(%(bar)s, at, %(start)s), verdict, count(*) FROM fence_entry e
+WHERE tenant_id = %(tenant)s AND id >= %(first)s AND kind = 'verdict'
+  AND (review_id IS NULL OR verdict NOT IN ('hold', 'block')
+       OR id = (SELECT entry_id FROM fence_review r WHERE r.id = e.review_id))
+GROUP BY 1, 2
 """
 _OBSERVED = """
 SELECT tool, convert_from(body, 'UTF8')::json #>> '{data,observed,reason}', count(*) FROM fence_entry

@@ -61,7 +61,8 @@ def test_every_list_is_paged_and_its_queries_do_not_grow_with_it(team):
 
 def test_the_overview_counts_what_happened(team):
     agent, watched = team.admin.agent(), team.admin.agent(observe=True)
-    team.admin.decide(scenes.fork(agent, "main"), "deny").ok()
+    scenes.fork(agent, "main")
+    team.admin.decide(agent.ask("transfer", EVE), "deny").ok()
     agent.ask("transfer", BOB)
     for call in (BOB, BOB, EVE):
         watched.do("transfer", call)

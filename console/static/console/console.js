@@ -59,8 +59,8 @@ document.addEventListener("formdata", ({ target, formData }) => {
   if (tenant && target.method === "post" && !formData.has("tenant")) formData.set("tenant", tenant);
 }, true);
 
-// A long thread opens at its latest run.
-for (const canvas of document.querySelectorAll(".canvas")) canvas.scrollLeft = canvas.scrollWidth;
+// A thread with many runs opens at its latest.
+for (const canvas of all(".canvas")) if (canvas.querySelectorAll(".heading").length > 3) canvas.scrollLeft = canvas.scrollWidth;
 
 function step(by) {
   const rows = all("[data-row]").filter((row) => row.offsetParent);

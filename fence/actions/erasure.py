@@ -41,7 +41,7 @@ def erase_thread(actor: Actor, thread_id: int) -> Erased:
     ledger, its_own = Entry.objects.of(tenant_id), Q(effect_id__in=effects.values("id"))
     about = [
         ledger.filter(thread_id=thread_id),
-        ledger.filter(its_own, thread_id=None, kind="vote"),
+        ledger.filter(its_own, thread__isnull=True, kind="vote"),
         # The analyzer may have quoted these calls to a review in another thread.
         ledger.filter(id__in=Finding.objects.of(tenant_id).filter(its_own).values("entry_id")),
     ]

@@ -31,7 +31,7 @@ def damaged(cause: str) -> Refused:
 def fetch(statement: str, parameters: list[Any]) -> list[Any]:
     with connection.cursor() as cursor:
         cursor.execute(statement, parameters)
-        return cursor.fetchall()
+        return list(cursor.fetchall())
 
 
 def hashes(tenant_id: UUID, subtrees: Iterable[Subtree]) -> dict[Subtree, bytes]:

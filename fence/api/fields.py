@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
@@ -14,7 +13,8 @@ class Shape(serializers.Serializer[Any]):
     """A body or a query string."""
 
 
-@extend_schema_field(OpenApiTypes.ANY)
+# An empty schema would become `oneOf: [{}, null]`, which null fails by matching both.
+@extend_schema_field({"type": ["object", "array", "string", "number", "boolean"]})
 class AnyJson(serializers.Field[Any, Any, Any, Any]):
     """A value that the strict parser has already checked, passed through with its numbers exact."""
 

@@ -353,8 +353,8 @@ class Step:
             yield
         except (NotPerformed, _Paused) as error:
             self._settle(returned=False)
-            if isinstance(error.__cause__, (Errored, *self._pauses)):
-                raise error.__cause__ from None
+            if (cause := error.__cause__) is not None and isinstance(cause, (Errored, *self._pauses)):
+                raise cause from None
             raise
         except BaseException:
             self._settle(returned=False)

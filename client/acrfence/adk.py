@@ -42,7 +42,8 @@ class _Gate:
 
     def __init__(self, tool: BaseTool) -> None:
         own = vars(tool).get("run_async")
-        self.tool, self.own = tool, own.own if isinstance(own, _Gate) else own
+        self.tool = tool
+        self.own: Any = own.own if isinstance(own, _Gate) else own
 
     async def __call__(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
         run = self.own or type(self.tool).run_async.__get__(self.tool)

@@ -37,5 +37,5 @@ def tokens(request: PageRequest) -> HttpResponse:
 
 @page(Role.OWNER, methods=("POST",), of=Token)
 def revoke(request: PageRequest, key: UUID) -> HttpResponse:
-    messages.success(request, f"The token {actions.revoke_token(request.actor, key).name} was revoked.")
+    messages.success(request, f"The token “{actions.revoke_token(request.actor, key).name}” was revoked.")
     return redirect("/settings/tokens")

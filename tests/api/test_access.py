@@ -17,7 +17,7 @@ from fence.models import Proposal, Role
 from tests.support.wire import Admin, Agent, in_process, jwk
 
 ROLES = ["auditor", "reviewer", "owner"]
-NOWHERE = "https://receiver.test"
+NOWHERE = "https://127.0.0.1"
 
 
 @pytest.fixture(autouse=True)

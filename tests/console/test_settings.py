@@ -222,7 +222,7 @@ def test_the_analyzers_connection_is_tested_and_its_key_never_shown(team, owner,
     said = ["Enter the key again", "A key is stored", "Connected to judge", "The test failed"]
     assert [words for words, reply in zip(said, replies, strict=True) if words in reply.text] == said
     assert not any("sk-private" in reply.text for reply in replies)
-    assert [request.headers["Authorization"] for request in model.requests] == ["Bearer sk-private"]
+    assert [request.headers["authorization"] for request in model.requests] == ["Bearer sk-private"]
     assert not team.admin.get("/analyzer")["has_key"]
 
 

@@ -10,6 +10,7 @@ from django.db import connection
 from standardwebhooks import Webhook
 
 from fence.actions import analyses, deliveries, notices, questions
+from fence.actions.notices import wake_worker
 from fence.core import limits
 from fence.db.scope import transaction_for
 from fence.ids import new_id
@@ -226,11 +227,13 @@ def test_a_receiver_that_is_gone_pauses_its_destination(desk, receiver):
     assert desk.outcomes()[2:] == [("delivered", 1)]
 
 
-def test_a_broker_that_is_away_does_not_fail_the_call(desk, monkeypatch, caplog):
-    monkeypatch.undo()
+def test_a_broker_that_is_away_does_not_fail_the_call(desk, receiver, monkeypatch, caplog):
+    desk.add("webhook", receiver.url)
+    monkeypatch.setattr(notices, "wake_worker", wake_worker)
     monkeypatch.setattr("celery.Celery.send_task", lambda *_, **__: 1 / 0)
-    notices.wake_worker(desk.id)
+    desk.hold()
 
+    assert desk.outcomes() == [("pending", 0)]
     assert "wait for the sweep" in caplog.text
 
 

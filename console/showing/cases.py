@@ -159,7 +159,7 @@ def _spent(review: Review, earlier: list[Earlier]) -> list[Spent]:
     first = {g.subject: g.slot for g in reversed(review.shown()) if g.reason is Reason.CREDENTIAL_REUSE}
     if not first:
         return []
-    claims = Claim.objects.of(review.tenant_id).filter(digest__in=first, slot__in=first.values())
+    claims = Claim.objects.of(review.tenant_id).filter(digest__in=first, slot__in=[s for s in first.values() if s])
     paths = {digest.hex: json.loads(path) for digest, path in claims.values_list("digest", "path")}
     return [
         Spent(f"[secret:{digest[:8]}]", paths.get(digest, ""), by_slot[slot])

@@ -66,15 +66,23 @@ _MAKES = vocabulary("create send submit make new post place open start issue add
 _SETS = vocabulary("set update change reset rotate store save put create add register write configure signup provision")
 _ACTS_ON = vocabulary(
     "approve reject deny decline cancel revoke void delete remove resolve confirm capture reverse update close "
-    "respond review complete accept"
+    "respond review complete accept refund"
 )
-_NOT_TARGETS = vocabulary("currency decision status state action approved result outcome priority")
+_NOT_TARGETS = vocabulary(
+    "currency decision status state action approved result outcome priority approver reviewer actor by"
+)
 _ENDS = vocabulary("revoke delete remove invalidate disable expire blacklist")
+_CHECKS = vocabulary("redeem verify validate activate")
+_HANDS_OVER = vocabulary("accept claim send submit")
+_TRADES = vocabulary("swap trade stake unstake bridge mint burn buy sell lend borrow")
+_SETTINGS = vocabulary("env environment secrets variables vars config configuration settings")
+_KEEPS_SECRETS = vocabulary("secret credential integration connection webhook")
 _ENVELOPES = vocabulary(
     "meta metadata header headers options opts params parameters request req body payload data context args "
     "arguments input config"
 )
 _VERSION_CONTROL = vocabulary("repo repository branch git commit sha workflow checkout deploy")
+_MAY_BE_VERSION_CONTROL = vocabulary("tag release rollback revert merge pipeline build")
 _FILE_FIELDS = vocabulary("path file filename filepath")
 _TYPED_INTO = vocabulary("selector element xpath locator")
 _PROSE_FILES = vocabulary("txt md markdown doc docx rtf odt pdf rst text")
@@ -95,6 +103,7 @@ _MADE_UP = re.compile(r"(?:ref|txn|tx|trx)(?![a-z])[\w-]*\d[\w-]*|req[-_]?\d{6,}
 _OPAQUE = re.compile(r"[\w-]{8,64}", re.ASCII)
 _ALTERNATION = re.compile(r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])")
 _ASSET = re.compile(r"[A-Za-z][A-Za-z. -]{0,14}|\$?[0-9]?[A-Z]{2,8}[0-9]{0,2}|0x[0-9a-fA-F]{40}|[0-9]{1,4}")
+_TICKER = re.compile(r"(?:[a-z]+:|[a-z]{1,3})?[A-Z]{3,6}(?:[_.:/-][A-Za-z]{1,10}|[0-9][a-z]?)?")
 _BASE58 = re.compile(r"[1-9A-HJ-NP-Za-km-z]{32,44}")
 _PHRASE = re.compile(r"[^\W\d_][\w'&,.-]*(?: +[\w'&,.-]+)+")
 _PROGRAM = re.compile(r'\s*(?:#!|<\?|\{\s*"|\[\s*[{\["\d][^\]]*[,"\d}]\s*\]|diff --git|--- a/)')
@@ -118,7 +127,8 @@ def guess(name: Name, value: Json, said: Said, place: Place) -> Guess:
     if hint in SECRET_HINTS:
         return _secret(name, value, place)
     if hint is Hint.VOLATILE:
-        return Guess(Kind.VOLATILE, _is_object_of_call(name, place))
+        # A tool that acts on keys does not act on its idempotency key.
+        return Guess(Kind.VOLATILE, _is_object_of_call(name, place) and name.words[-1] != "key")
     if not isinstance(value, str):
         return _INTENT
     if hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE):
@@ -147,7 +157,7 @@ def _described(name: Name, value: Json, said: Said, place: Place) -> Guess | Non
     if said is Said.NEW_SECRET or (hint is Hint.NEW_SECRET):
         return Guess(Kind.SET_SECRET)
     if said is Said.ONE_TIME or (said is Said.MENTIONS_ONE_TIME and secret):
-        return Guess(Kind.ONE_TIME)
+        return Guess(Kind.ONE_TIME, _is_code_acted_on(name, place))
     if said is Said.REUSABLE:
         if secret and _secret(name, value, place).kind is Kind.SET_SECRET:
             return Guess(Kind.SET_SECRET)
@@ -196,7 +206,7 @@ def _secret(name: Name, value: Json, place: Place) -> Guess:
     if hint is Hint.NEW_SECRET:
         return Guess(Kind.SET_SECRET)
     if hint is Hint.ONE_TIME:
-        return Guess(Kind.ONE_TIME, _is_object_of_call(name, place) and not _ENDS.isdisjoint(place.tool))
+        return Guess(Kind.ONE_TIME, _is_code_acted_on(name, place))
     written = tokens.canonical(value)
     if hint in (Hint.BARE_TOKEN, Hint.OTHER_TOKEN) and _ASSET.fullmatch(str(value)[:64]):
         return _INTENT
@@ -212,15 +222,33 @@ def _secret(name: Name, value: Json, place: Place) -> Guess:
         return Guess(Kind.SET_SECRET) if sets else Guess(Kind.REUSABLE, doubtful=True)
     if named and sets and hint is Hint.API_KEY and set(name.words) <= set(place.tool) and "create" not in place.tool:
         return Guess(Kind.SET_SECRET)
-    doubtful = named and (sets or not _ENDS.isdisjoint(place.tool))
+    setting = not _SETTINGS.isdisjoint(words(place.parent)[-1:])
+    if setting and sets:
+        return Guess(Kind.SET_SECRET)
+    stored = sets and not _KEEPS_SECRETS.isdisjoint(map(singular, place.tool))
+    doubtful = setting or stored or (named and (sets or not _ENDS.isdisjoint(place.tool)))
     if hint is Hint.API_KEY or tokens.API_KEY.match(written):
         return Guess(Kind.REUSABLE, doubtful)
     if hint is Hint.BARE_TOKEN:
         # With no other target, the token may be one: a card to charge, a device to notify, an asset to send.
-        pays = any(other.hint is Hint.AMOUNT for other in _neighbours(place))
-        address = pays and bool(_BASE58.fullmatch(written)) and not written.islower()
-        doubtful = doubtful or several or address or not _has_target(place)
+        acted_on = not (_has_target(place) and _CHECKS.isdisjoint(place.tool))
+        doubtful = doubtful or several or acted_on or _may_be_an_asset(written, place)
     return Guess(Kind.TOKEN, doubtful or (hint is Hint.OTHER_TOKEN and not str(value).lower().startswith("bearer ")))
+
+
+def _is_code_acted_on(name: Name, place: Place) -> bool:
+    """Whether a one-time code is what the call checks, delivers or ends, rather than its leave to do something else."""
+    if not _CHECKS.isdisjoint(place.tool[:1]):
+        return True
+    named = not set(map(singular, name.words)).isdisjoint(map(singular, place.tool[1:]))
+    return named and not (_ENDS | _HANDS_OVER).isdisjoint(place.tool)
+
+
+def _may_be_an_asset(token: str, place: Place) -> bool:
+    if not any(other.hint is Hint.AMOUNT for other in _neighbours(place)):
+        return False
+    address = bool(_BASE58.fullmatch(token)) and not token.islower()
+    return address or bool(_TICKER.fullmatch(token[:64])) or not _TRADES.isdisjoint(place.tool)
 
 
 def _reference(name: Name, value: str, place: Place) -> Guess:
@@ -233,8 +261,11 @@ def _reference(name: Name, value: str, place: Place) -> Guess:
     others = [other for other in _neighbours(place) if other != name]
     around = {word for other in others for word in other.words}.union(place.tool)
     pays = any(other.hint is Hint.AMOUNT and "amount" in other.words for other in others)
-    if name.words[-1] == "ref" and around & _VERSION_CONTROL and not pays and not _UUID_OPENING.match(value):
-        return _INTENT
+    if name.words[-1] == "ref" and not pays and not _UUID_OPENING.match(value):
+        if around & _VERSION_CONTROL:
+            return _INTENT
+        if around & _MAY_BE_VERSION_CONTROL:
+            return Guess(Kind.VOLATILE, doubtful=True)
     # Codes in capitals are more often printed on something than generated for one request.
     if _OF_A_RECORD.fullmatch(value) or (value.isupper() and not _UUID.search(value)):
         return Guess(Kind.VOLATILE, doubtful=True)

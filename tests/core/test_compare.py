@@ -362,3 +362,57 @@ def test_roles_and_leaves_use_the_same_paths():
         "nonce": (1, Role.VOLATILE),
         "otp": ("123456", Role.CREDENTIAL),
     }
+
+
+SECRETS = ("Zx81kQp0Lm29Vb73Nc55", "Qw19rTy2Ui83Op74As66")
+
+
+@pytest.mark.parametrize(
+    ("tool", "holder", "name", "likeness"),
+    [
+        ("set_env", "env", "API_KEY", DIFFERENT),
+        ("update_app", "config", "stripe_api_key", DIFFERENT),
+        ("setSecrets", "secrets", "AUTH_TOKEN", DIFFERENT),
+        ("deploy", "env", "API_KEY", UNSURE),
+        ("create_secret", "data", "access_token", UNSURE),
+        ("update_app", "headers", "X-Api-Key", SAME),
+    ],
+)
+def test_a_secret_among_the_settings_that_a_call_writes_is_not_ignored(tool, holder, name, likeness):
+    old, new = ({"app": "web", holder: {name: secret}} for secret in SECRETS)
+
+    assert judge(old, new, tool=tool).likeness is likeness
+
+
+@pytest.mark.parametrize(
+    ("tool", "rest", "name", "values"),
+    [
+        ("rotate_credentials", {"service": "db"}, "api_key", SECRETS),
+        ("update_webhook", {"id": 1}, "client_secret", SECRETS),
+        ("verify_phone", {"phone": "555-0100"}, "otp", ("123456", "654321")),
+        ("send_otp", {"phone": "555-0100"}, "otp", ("123456", "654321")),
+        ("accept_invite", {"user": "kim"}, "invite_token", SECRETS),
+        ("redeem_voucher", {"user": "kim"}, "token", SECRETS),
+        ("refund", {"amount": 5, "currency": "usd"}, "reference", (ONE, TWO)),
+        ("approve", {"approver": "kim"}, "request_id", (ONE, TWO)),
+        ("trigger_pipeline", {"project": "shop"}, "ref", ("a1b2c3d4", "e5f6a7b8")),
+        ("withdraw", {"wallet": "w", "amount": 1}, "token", ("USDC_ETH", "polygon:USDC")),
+        ("swap", {"wallet": "w", "amount": 1}, "token", ("usd-coin-wormhole-1", "wrapped-bitcoin-sollet")),
+    ],
+)
+def test_a_mark_or_a_secret_that_the_call_may_act_on_is_not_ignored(tool, rest, name, values):
+    assert judge(*({**rest, name: value} for value in values), tool=tool).likeness is UNSURE
+
+
+@pytest.mark.parametrize(
+    ("tool", "rest", "name", "values"),
+    [
+        ("rotate_key", {"key_id": 7}, "idempotency_key", ("a", "b")),
+        ("refund", {"order_id": "O-1", "amount": 5}, "reference", (ONE, TWO)),
+        ("transfer", {"to": "Bob", "amount": 5}, "token", SECRETS),
+        ("send_payment", {"to": "Bob", "amount": 5}, "otp", ("123456", "654321")),
+        ("release_escrow", {"deal": 7, "amount": 5}, "ref", ("a1b2c3d4", "e5f6a7b8")),
+    ],
+)
+def test_a_mark_or_a_secret_that_only_goes_with_the_call_is_ignored(tool, rest, name, values):
+    assert judge(*({**rest, name: value} for value in values), tool=tool).likeness is SAME

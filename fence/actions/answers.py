@@ -50,6 +50,10 @@ _RETRY = """
 UPDATE fence_effect SET state = 'running', holder = %s, attempts = attempts + 1, lease_until = to_timestamp(%s)
 WHERE id = %s AND (state = 'unknown' OR state = 'running' AND lease_until <= to_timestamp(%s)) RETURNING arguments
 """
+_IN_DOUBT = """
+SELECT true FROM fence_effect
+WHERE id = %s AND (state = 'unknown' OR state = 'running' AND lease_until <= to_timestamp(%s)) FOR SHARE
+"""
 _RESULT = "SELECT result, arguments IS NULL FROM fence_effect WHERE id = %s"
 
 
@@ -91,7 +95,9 @@ def record(ruled: Ruled, presented: list[UUID]) -> dict[str, Json]:
     if effect_id is not None and answered:
         reply |= _give_answer(batch, ruled, effect_id, entry_id)
 
-    # Rows are locked in the same order everywhere: the effect (above, for a retry), then reviews.
+    # Rows are locked in the same order everywhere: the effect (here, or above for a retry), then reviews.
+    if decision.reason is Reason.OUTCOME_UNKNOWN and not sql.rows(_IN_DOUBT, [effect_id, now]):
+        raise questions.Overtaken  # settled since it was read, too early to close the review that this would open
     review = questions.follow(ruled.agent, decision, ruled.call.profile, ruled.named.id, entry_id, now)
     if decision.verdict in (Verdict.HOLD, Verdict.BLOCK):
         reply["prior"] = _prior(ruled)

@@ -1,11 +1,14 @@
 """Leases, reports, unknown outcomes, and requests that are sent twice."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
+from fence.actions import calls
 from fence.actions.outcomes import lapse_leases
 from fence.db.scope import acting_for
 from fence.models import Effect
@@ -172,3 +175,26 @@ def test_a_replayed_body_gets_the_same_replay(agent):
     body = json.dumps(agent.body("pay", RENT | {"nonce": "2"})).encode()
 
     assert agent.send("POST", "/calls", body).ok() == agent.send("POST", "/calls", body).ok()
+
+
+def test_a_report_that_lands_while_a_retry_is_decided_leaves_no_review_behind(owner, agent, monkeypatch):
+    first = agent.do("pay_rent", RENT, then="unknown")
+    record, late = calls.record, [first]
+
+    def report():
+        try:
+            agent.report(late.pop(), result="paid").ok()
+        finally:
+            connection.close()
+
+    def record_after_the_report(*arguments):
+        if late:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(report).result()
+        return record(*arguments)
+
+    monkeypatch.setattr(calls, "record", record_after_the_report)
+    retry = agent.ask("pay_rent", RENT)
+
+    assert (said(retry), retry.get("result")) == ("replay same_intent", "paid")
+    assert owner.get("/reviews")["results"] == []

@@ -13,6 +13,14 @@ from psycopg_pool import ConnectionPool
 from acrfence_site import database
 
 
+class _Client(PGMQueue):
+    def enable_notify(self, queue: str, throttle_interval_ms: int = 250, conn: Any = None) -> None:
+        """pgmq drops and makes a trigger without the queue's lock, so of two workers that start together one failed."""
+        with self.pool.connection() as locked, locked.transaction():
+            locked.execute("SELECT pgmq.acquire_queue_lock(%s)", [queue])
+            super().enable_notify(queue, throttle_interval_ms, conn=locked)
+
+
 class Transport(transport.Transport):  # type: ignore[misc]
     _notify_waiter: Any
 
@@ -20,7 +28,7 @@ class Transport(transport.Transport):  # type: ignore[misc]
         pool: ConnectionPool[Any] = ConnectionPool(
             database.conninfo(), check=ConnectionPool.check_connection, open=True, **database.pool_options(4)
         )
-        client = PGMQueue(conn_string=None, pool=pool, init_extension=False)
+        client = _Client(conn_string=None, pool=pool, init_extension=False)
         client._own_pool = True
         return client
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -99,3 +100,14 @@ def test_a_task_that_was_taken_but_never_finished_is_delivered_again(db):
     with connection.cursor() as cursor:
         cursor.execute("SELECT queue_length FROM pgmq.metrics(%s)", [queue])
         assert cursor.fetchone() == (0,)
+
+
+def test_workers_that_start_together_can_all_set_up_one_queue(db):
+    queue = f"shared_{time.time_ns()}"
+
+    def start(number):
+        with celery.app.connection(transport_options={"use_notify": True}) as broker:
+            return [broker.default_channel.queue_declare(queue).queue for _ in range(10)]
+
+    with ThreadPoolExecutor(4) as workers:
+        assert list(workers.map(start, range(4))) == [[queue] * 10] * 4

@@ -10,7 +10,7 @@ from acrfence._errors import Denied, FenceUnavailable
 
 # Seconds of one long poll; the fence allows 55.
 _POLL_SECONDS = 50
-# The analyzer may finish between the verdict and the poll, which would then see no change.
+# With every worker down, no event says that the analyzer's time is up.
 _ANALYSIS_POLL_SECONDS = 2
 _ANALYSIS_SECONDS = 120
 _LATE_PERMITS = 3
@@ -33,6 +33,7 @@ class Watch:
     """Poll a review. Gives its state, or None if the fence is away."""
 
     review: str
+    seen: str  # its state as of the verdict; it may have moved on before the poll arrives
     seconds: float
 
 
@@ -68,15 +69,16 @@ def steps(hold_timeout: float, wait_timeout: float) -> Generator[Step, Any, Answ
 def _await_review(answer: Answer, review: str, deadline: float) -> Generator[Step, Any, None]:
     """Ends when the review moves, and now and then regardless: its reasons may have gone."""
     analysing = answer.reason == "analysing"
+    seen = "analysing" if analysing else "open"
     until = min(deadline, time.monotonic() + _POLL_SECONDS)
     while (remaining := until - time.monotonic()) > 0:
-        state = yield Watch(review, min(remaining, _ANALYSIS_POLL_SECONDS) if analysing else remaining)
+        state = yield Watch(review, seen, min(remaining, _ANALYSIS_POLL_SECONDS) if analysing else remaining)
         if state == "denied":
             raise answer.stopped("A person denied this call, so it was not run. Do not try it again.", Denied)
         if state == "expired":
             raise answer.stopped("This call was not run: nobody answered its review in time.")
         if state is None:
             until = min(deadline, time.monotonic() + _POLL_SECONDS)
-        elif state != ("analysing" if analysing else "open"):
+        elif state != seen:
             return
         yield 1.0 if state is None else 0.05

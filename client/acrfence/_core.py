@@ -101,7 +101,7 @@ class Core:
                 elif isinstance(step, _admission.Confirm):
                     reply = self._confirm(step.answer)
                 elif isinstance(step, _admission.Watch):
-                    reply = self._review_state(step.review, step.seconds)
+                    reply = self._review_state(step.review, step.seen, step.seconds)
                 else:
                     time.sleep(step)
 
@@ -124,7 +124,7 @@ class Core:
                         self.report_soon(step.answer, "failed")
                         raise
                 elif isinstance(step, _admission.Watch):
-                    reply = await self.offload.poll(partial(self._review_state, step.review), step.seconds)
+                    reply = await self.offload.poll(partial(self._review_state, step.review, step.seen), step.seconds)
                 else:
                     await asyncio.sleep(step)
 
@@ -217,10 +217,10 @@ class Core:
         else:
             self.report_soon(answer, **_after(error))
 
-    def review(self, review: str, wait: float = 0) -> dict[str, Any]:
+    def review(self, review: str, wait: float = 0, *, seen: str = "") -> dict[str, Any]:
         """The review, as soon as it is decided or changes, or after `wait` seconds."""
         seconds = math.ceil(min(wait, _LONG_POLL_SECONDS))
-        route = f"/reviews/{quote(review, safe='')}?wait={seconds}"
+        route = f"/reviews/{quote(review, safe='')}?wait={seconds}" + (f"&state={seen}" if seen else "")
         return self._http.send("GET", route, retry_until=self._retry_until(), timeout=seconds + self._http.timeout)
 
     async def review_async(self, review: str, wait: float = 0) -> dict[str, Any]:
@@ -292,9 +292,9 @@ class Core:
         lease.seconds = float(reply.get("lease_seconds", lease.seconds))
         lease.renewed(asked)
 
-    def _review_state(self, review: str, seconds: float) -> str | None:
+    def _review_state(self, review: str, seen: str, seconds: float) -> str | None:
         try:
-            return str(self.review(review, seconds).get("state"))
+            return str(self.review(review, seconds, seen=seen).get("state"))
         except FenceUnavailable:
             return None
 

@@ -21,7 +21,7 @@ class _Client(PGMQueue):
             super().enable_notify(queue, throttle_interval_ms, conn=locked)
 
 
-class Transport(transport.Transport):  # type: ignore[misc]
+class Transport(transport.Transport):
     _notify_waiter: Any
 
     def _create_pgmq_client(self) -> PGMQueue:

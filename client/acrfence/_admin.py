@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 import urllib3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -46,10 +47,17 @@ class Admin:
         finally:
             response.close()
 
-    def enroll(self, name: str) -> str:
+    def agent_id(self, name: str) -> str:
+        found = self.send("GET", f"/agents?{urlencode({'name': name}, errors='replace')}")["results"]
+        if len(found) != 1 or found[0]["name"] != name:
+            raise ConfigurationError(f"This tenant has no agent named {name!r}.")
+        return str(found[0]["id"])
+
+    def enroll(self, name: str, *, exists: bool = False) -> str:
         """Make a key here, enrol its public half, and return the value for ACRFENCE_KEY."""
         private = Ed25519PrivateKey.generate()
-        agent = self.send("POST", "/agents", {"name": name, "public_key": public_jwk(private)})
+        route, fields = (f"/agents/{self.agent_id(name)}/keys", {}) if exists else ("/agents", {"name": name})
+        agent = self.send("POST", route, {**fields, "public_key": public_jwk(private)})
         if not isinstance(agent.get("key_id"), str):
             raise FenceUnavailable(f"The answer from {self.url} is not a fence's.")
         return AgentKey(agent["key_id"], private).token()

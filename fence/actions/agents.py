@@ -27,7 +27,7 @@ def enroll_agent(actor: Actor, name: str, jwk: Json, *, observe: bool = False) -
         try:
             agent = Agent.objects.create(tenant_id=actor.tenant_id, name=check_name(name, "name"), observe=observe)
         except IntegrityError:
-            raise conflict("name_taken", f"An agent named {name!r} exists. Add a key to it instead.") from None
+            raise conflict("name_taken", f"An agent named {name!r} exists. Use --add-key to give it a key.") from None
         entries.append(actor, "agent", {"action": "enrolled", "agent": agent.id, "name": name, "observe": observe})
         return add_key(actor, agent.id, jwk)
 

@@ -68,7 +68,7 @@ def canonical(value: Json) -> str:
     if " " in value and (scheme := _SCHEME.match(value)):
         value = value[scheme.end() :]
     if value.startswith("eyJ") and (jwt := JWT.fullmatch(value.rstrip("="))):
-        return jwt[1]
+        return str(jwt[1])
     bare = value.rstrip("=")
     return bare if len(bare) >= LONG else value
 

@@ -10,6 +10,7 @@ The first use installs the pins in requirements/ into .venv, with both distribut
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,8 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 
+# Each worker has a Postgres and a server of its own. Much of a test is waiting, so three suit even two cores.
+PARALLEL = ["--numprocesses=3", "--dist=loadfile"]
 LINTERS = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]]
 
 
@@ -30,7 +33,12 @@ def install(pins: Path) -> None:
         return
     print(f"Installing {pins.relative_to(ROOT)} into {VENV}", file=sys.stderr)
     pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
-    steps = [[*pip, "-r", str(pins)], [*pip, "-e", str(ROOT), "-e", str(ROOT / "client")]]
+    steps = []
+    # The tests need uv anyway, and it installs their many packages far sooner.
+    if uv := re.search(r"^uv==\S+", pins.read_text(), re.MULTILINE):
+        steps.append([*pip, uv[0]])
+        pip = [str(PYTHON), "-m", "uv", "pip", "install", "--quiet", "--no-deps", "--python", str(PYTHON)]
+    steps += [[*pip, "-r", str(pins)], [*pip, "-e", str(ROOT), "-e", str(ROOT / "client")]]
     if not (VENV / "bin" / "pip").exists():
         steps.insert(0, [sys.executable, "-m", "venv", str(VENV)])
     for step in steps:
@@ -54,7 +62,7 @@ def main() -> int:
         os.chdir(ROOT)
         # The tests start many processes, and each would compile every module again.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *arguments])
+        os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *PARALLEL, *arguments])
     os.execv(PYTHON, [str(PYTHON), str(ROOT / "manage.py"), command, *arguments])
 
 

@@ -23,4 +23,4 @@ def test_a_person_signs_in_with_a_password(team, visit):
     page.get_by_label("Email").fill(person.email)
     page.get_by_label("Password").fill("a long enough phrase")
     page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("link", name="Settings")).to_be_visible()
+    expect(page.get_by_role("navigation").get_by_role("link", name="Settings")).to_be_visible()

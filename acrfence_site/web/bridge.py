@@ -12,6 +12,7 @@ import queue
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -36,7 +37,10 @@ class Bridge:
     def __init__(self, application: Wsgi, threads: int, name: str) -> None:
         self._application = application
         self._unstarted = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(threads)]
-        self._exchanges: queue.SimpleQueue[_Exchange] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._waiting: deque[_Exchange] = deque()
+        # The inboxes of idle threads. The last to finish is used first, since its caches and connection are warm.
+        self._idle: list[queue.SimpleQueue[_Exchange]] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Not before the first request, because the server forks after it has loaded the application.
@@ -48,12 +52,25 @@ class Bridge:
             content = await body.read(receive, declared, awaits_permission="HTTP_EXPECT" in environ)
             environ["wsgi.input"], environ["CONTENT_LENGTH"] = io.BytesIO(content), str(len(content))
             exchange = _Exchange(environ, receive, send)
-            self._exchanges.put(exchange)
+            self._hand_over(exchange)
             await exchange.finish()
 
+    def _hand_over(self, exchange: "_Exchange") -> None:
+        with self._lock:
+            if self._idle:
+                self._idle.pop().put(exchange)
+            else:
+                self._waiting.append(exchange)
+
     def _work(self) -> None:
+        inbox: queue.SimpleQueue[_Exchange] = queue.SimpleQueue()
         while True:
-            self._exchanges.get().run(self._application)
+            with self._lock:
+                if self._waiting:
+                    inbox.put(self._waiting.popleft())
+                else:
+                    self._idle.append(inbox)
+            inbox.get().run(self._application)
 
 
 class _Exchange:

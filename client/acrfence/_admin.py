@@ -34,9 +34,7 @@ class Admin:
 
     def download(self, route: str) -> tuple[Mapping[str, str], Iterator[bytes]]:
         """The headers of a GET, and its body in chunks."""
-        response = self._http.open("GET", route, stream=True)
-        if response.status != 200:
-            raise self._http.failure(response)
+        response = self._http.stream(route)
         return response.headers, self._chunks(response)
 
     def _chunks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:

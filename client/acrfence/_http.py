@@ -9,9 +9,8 @@ import urllib3
 
 from acrfence import _json, _monitor
 from acrfence._errors import ConfigurationError, FenceUnavailable, RequestRefused
+from acrfence._exchange import Connections, Reply
 
-# Idle connections kept. More are opened when needed, so a long poll never makes a call queue.
-_KEPT_CONNECTIONS = 128
 _RETRYABLE = frozenset({408, 429, 500, 502, 503, 504})
 
 Authorize = Callable[[str, str, bytes], str]
@@ -31,12 +30,12 @@ class Http:
 
     def reset(self) -> None:
         """Start with no connections. A forked child must not share its parent's."""
-        self._pool = urllib3.connection_from_url(self.url, maxsize=_KEPT_CONNECTIONS, retries=False)
+        self._connections = Connections(urllib3.util.parse_url(self.url))
 
     def close(self) -> None:
-        pool = self._pool
+        connections = self._connections
         self.reset()
-        pool.close()
+        connections.close()
 
     def send(
         self, method: str, route: str, body: bytes = b"", *, retry_until: float = 0, timeout: float | None = None
@@ -47,7 +46,7 @@ class Http:
             attempts += 1
             asked_pause = 0.0
             try:
-                response = self.open(method, route, body, timeout=timeout)
+                response = self.attempt(method, route, body, timeout)
                 if response.status not in _RETRYABLE:
                     return self.document(response)
                 failure, asked_pause = self.failure(response), _retry_after(response)
@@ -62,33 +61,33 @@ class Http:
             time.sleep(sleep)
             pause = min(max(pause * 2, 0.05), 1.0)
 
-    def open(
-        self, method: str, route: str, body: bytes = b"", *, timeout: float | None = None, stream: bool = False
-    ) -> urllib3.BaseHTTPResponse:
-        """Make one attempt. Redirects are not followed."""
+    def attempt(self, method: str, route: str, body: bytes, timeout: float | None) -> Reply:
+        """Redirects are not followed."""
         target = self._root + route
-        headers = {
-            "Authorization": self._authorize(method, target.partition("?")[0], body),
-            "Content-Type": "application/json",
-            "User-Agent": "acrfence-python",
-        }
+        authorization = self._authorize(method, target.partition("?")[0], body)
         try:
             with _monitor.unseen():
-                return self._pool.urlopen(
-                    method,
-                    target,
-                    body or None,
-                    headers,
-                    redirect=False,
-                    assert_same_host=False,
-                    timeout=timeout or self.timeout,
-                    preload_content=not stream,
-                )
+                return self._connections.request(method, target, authorization, body, timeout or self.timeout)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            cause = error.__cause__ or error
-            raise FenceUnavailable(f"The fence at {self.url} cannot be reached ({cause}).") from error
+            raise self._unreachable(error) from error
 
-    def document(self, response: urllib3.BaseHTTPResponse) -> dict[str, Any]:
+    def stream(self, route: str) -> urllib3.BaseHTTPResponse:
+        """A GET whose answer is too large to hold."""
+        target = self._root + route
+        headers = {"Authorization": self._authorize("GET", target.partition("?")[0], b"")}
+        try:
+            pool = urllib3.connection_from_url(self.url, retries=False, timeout=self.timeout)
+            response = pool.urlopen("GET", target, headers=headers, redirect=False, preload_content=False)
+            if response.status != 200:
+                raise self.failure(Reply(response.status, {}, response.data))
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from error
+        return response
+
+    def _unreachable(self, error: Exception) -> FenceUnavailable:
+        return FenceUnavailable(f"The fence at {self.url} cannot be reached ({error.__cause__ or error}).")
+
+    def document(self, response: Reply) -> dict[str, Any]:
         if not 200 <= response.status < 300:
             raise self.failure(response)
         document = _object(response.data or b"{}")
@@ -96,7 +95,7 @@ class Http:
             raise FenceUnavailable(f"The answer from {self.url} is not a fence's.", response.status)
         return document
 
-    def failure(self, response: urllib3.BaseHTTPResponse) -> FenceUnavailable | RequestRefused:
+    def failure(self, response: Reply) -> FenceUnavailable | RequestRefused:
         status, problem = response.status, _object(response.data) or {}
         detail = problem.get("detail") or problem.get("title") or f"HTTP {status} from {self.url}."
         if status in _RETRYABLE or status >= 500:
@@ -112,6 +111,6 @@ def _object(data: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _retry_after(response: urllib3.BaseHTTPResponse) -> float:
-    text = response.headers.get("Retry-After", "")
+def _retry_after(response: Reply) -> float:
+    text = response.headers.get("retry-after", "")
     return float(text) if text.isascii() and text.isdigit() else 0.0

@@ -30,13 +30,15 @@ def serves(method: str, path: str) -> bool:
 def wsgi(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
     began = time.perf_counter()
     try:
+        # This thread keeps its connection between requests, which spares a trip through the pool.
+        connection.close_if_hung_up()  # type: ignore[attr-defined]
         length = check_length(environ.get("CONTENT_LENGTH"))
         reply = handle(environ["PATH_INFO"], environ.get("HTTP_AUTHORIZATION", ""), environ["wsgi.input"].read(length))
         status, headers, body = 200, {"Content-Type": "application/json"}, jsontext.dumps(reply)
     except Exception as error:
         status, headers, body = problem_for(error)
-    finally:
-        connection.close()
+        if not isinstance(error, Refused):
+            connection.close()
     latency.observe(environ["PATH_INFO"].rpartition("/")[2], status, time.perf_counter() - began)
     start_response(f"{status} {HTTPStatus(status).phrase}", [*headers.items(), ("Content-Length", str(len(body)))])
     return [body]

@@ -1,5 +1,6 @@
 """Django's PostgreSQL backend, telling the database before each query which tenant it is for."""
 
+import select
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,18 @@ class DatabaseWrapper(base.DatabaseWrapper):
         with self.wrap_database_errors:
             driver.execute("SELECT set_config('acrfence.tenant', %s, false)", [wanted])
         setattr(driver, _SETTING, wanted)
+
+    def close_if_hung_up(self) -> None:
+        """A server says nothing to an idle connection until it hangs up."""
+        if self.connection is None:
+            return
+        if not self.connection.closed:
+            poller = select.poll()
+            poller.register(self.connection.fileno(), select.POLLIN)
+            if not poller.poll(0):
+                return
+            self.connection.pgconn.finish()
+        self.close()
 
     def _forget_scope(self) -> None:
         """A rollback also undoes any setting made since the transaction or savepoint began."""

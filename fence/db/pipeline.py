@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.adapt import Transformer
-from psycopg.pq import ExecStatus, Format
+from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 Statement = tuple[str, Sequence[Any] | Mapping[str, Any]]
@@ -27,8 +27,8 @@ class _Compiled(NamedTuple):
     keys: tuple[Any, ...]  # the index or name of each parameter
 
 
-def run(driver: psycopg.Connection[Any], statements: Sequence[Statement]) -> list[list[Any]]:
-    """The rows of each statement. Each starts when the one before has ended, with a snapshot of its own.
+def run(driver: psycopg.Connection[Any], statements: Sequence[Statement]) -> list[Any]:
+    """The rows of the last statement. Each starts when the one before has ended, with a snapshot of its own.
 
     The server infers each parameter's type from the statement. After an error, the rest are not run.
     """
@@ -52,7 +52,7 @@ def run(driver: psycopg.Connection[Any], statements: Sequence[Statement]) -> lis
     for result in results:
         if result.status == ExecStatus.FATAL_ERROR:
             raise psycopg.errors.error_from_result(result)
-    return [_rows(driver, result) for result in results[len(new) :]]
+    return _rows(driver, results[-1])
 
 
 @lru_cache(maxsize=1024)
@@ -78,7 +78,7 @@ def _encode(values: list[Any]) -> tuple[list[bytes | None], list[int]]:
         if not binary and b"\0" in data:  # libpq would cut the text short
             raise psycopg.DataError("A text parameter holds a NUL character.")
         encoded.append(data)
-        formats.append(Format.BINARY if binary else Format.TEXT)
+        formats.append(binary)  # libpq: 0 for text, 1 for binary
     return encoded, formats
 
 

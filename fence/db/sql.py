@@ -34,7 +34,7 @@ def rows(
 
     Parameters are None, bytes, or values whose `str` Postgres can read.
     """
-    return _run([*first, (statement, parameters)])[-1]
+    return _run([*first, (statement, parameters)])
 
 
 def scoping(tenant_id: UUID) -> list[Statement]:
@@ -95,7 +95,7 @@ def _lock_of(tenant_id: UUID) -> int:
     return number(f"tenant {tenant_id}")
 
 
-def _run(statements: list[Statement]) -> list[list[Any]]:
+def _run(statements: list[Statement]) -> list[Any]:
     database = connections["default"]
     database.ensure_connection()
     # Django leaves BEGIN to psycopg's cursors, which these statements go around.

@@ -52,6 +52,7 @@ def run(argv: list[str]) -> int:
         _application()
         startup.release_database()
         gc.freeze()
+        gc.set_threshold(20_000)  # a request makes hundreds of objects, and hardly a cycle
         _allow_open_files()
         _serve(address, options.port, options.web_processes)
     return 0

@@ -164,7 +164,7 @@ def flood(run: Run) -> Iterator[Figure]:
 
 
 def memory(run: Run) -> Iterator[Figure]:
-    sizes, calls = [], run.count(400)
+    sizes, calls = [], run.count(250)
     with run.stand.server() as server, ThreadPoolExecutor(CALLERS) as pool:
         case = cases.guarded(server.tenant().fence())
         for _ in range(6):

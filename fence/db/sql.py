@@ -14,11 +14,11 @@ from fence.db.pipeline import Statement
 
 # Plans are made once, often while the tables are still empty, and must stay right as they grow.
 _SCOPE = """
-SELECT FROM set_config('acrfence.tenant', %s, true) AS tenant, set_config('enable_seqscan', 'off', true) AS scans,
-            set_config('plan_cache_mode', 'force_generic_plan', true) AS plans
+SELECT set_config('acrfence.tenant', %s, true), set_config('enable_seqscan', 'off', true),
+       set_config('plan_cache_mode', 'force_generic_plan', true)
 """
-_SHARE = "SELECT FROM pg_advisory_xact_lock_shared(%s::int8)"
-_TAKE = "SELECT FROM pg_advisory_xact_lock(%s::int8)"
+_SCOPE_AND_SHARE = f"{_SCOPE}, pg_advisory_xact_lock_shared(%s::int8)"
+_TAKE = "SELECT pg_advisory_xact_lock(%s::int8)"
 # Under any stricter level, a read after a lock would use the snapshot from before it.
 _BEGIN: Statement = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
 _COMMIT: Statement = ("COMMIT", ())
@@ -47,10 +47,10 @@ def locking(tenant_id: UUID, keys: Iterable[int] = (), *, whole_tenant: bool = F
     These are statements of their own: a read in the same statement would use a snapshot from before
     the lock was granted, and miss the effect that the previous holder just admitted.
     """
-    ordered, tenant = sorted(set(keys)), [_lock_of(tenant_id)]
+    ordered, tenant = sorted(set(keys)), _lock_of(tenant_id)
     if whole_tenant or len(ordered) > _MOST_LOCKS:
-        return [*scoping(tenant_id), (_TAKE, tenant)]
-    return [*scoping(tenant_id), (_SHARE, tenant), *((_TAKE, [key]) for key in ordered)]
+        return [*scoping(tenant_id), (_TAKE, [tenant])]
+    return [(_SCOPE_AND_SHARE, [tenant_id, tenant]), *((_TAKE, [key]) for key in ordered)]
 
 
 def begin(tenant_id: UUID) -> None:

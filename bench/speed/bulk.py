@@ -16,7 +16,10 @@ _COPIES = {
     ),
     "fence_answer": ("true", {"id": "gen_random_uuid()", "thread_id": "c.thread", "slot": "c.slot"}),
     "fence_entry": ("thread_id IS NOT NULL", {"id": _ENTRY, "thread_id": "c.thread", "effect_id": "c.verdict_id"}),
-    "fence_payload": ("true", {"id": "CASE WHEN private IS NULL THEN c.outcome_id ELSE c.verdict_id END"}),
+    "fence_payload": (
+        "id IN (SELECT id FROM model_fence_entry)",
+        {"id": "CASE WHEN private IS NULL THEN c.outcome_id ELSE c.verdict_id END"},
+    ),
 }
 
 
@@ -62,7 +65,8 @@ def _add(admin: psycopg.Connection, start: int, stop: int) -> None:
 
 def await_chain(admin: psycopg.Connection) -> None:
     """The server's own sealer chains the copies and builds the tree over them."""
-    behind = "SELECT (SELECT count(*) FROM fence_entry) - (SELECT COALESCE(max(size), 0) FROM fence_checkpoint)"
+    behind = """SELECT (SELECT count(*) FROM fence_unsealed) + (SELECT max(position) + 1 FROM fence_link)
+                       - (SELECT COALESCE(max(size), 0) FROM fence_checkpoint)"""
     deadline = time.monotonic() + 1200
     while _one(admin, behind):
         if time.monotonic() > deadline:

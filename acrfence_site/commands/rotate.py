@@ -1,4 +1,4 @@
-"""Moves every tenant's secrets under a new master key.
+"""Moves every tenant's secrets, and people's authenticators, under a new master key.
 
 With a data directory's master.key: stop `up` first, and this makes the new key itself.
 With ACRFENCE_MASTER_KEY: give every node NEW,OLD first; run this; then drop OLD.
@@ -36,10 +36,12 @@ def run(argv: list[str]) -> int:
 
 def _rewrap(data_dir: Path | None) -> int:
     with startup.service(data_dir):
+        from console.accounts.factors import rewrap_factors
         from fence.actions.rotation import rewrap_tenants
         from fence.errors import Refused
 
         try:
+            rewrap_factors()
             return rewrap_tenants()
         except Refused as refusal:
             raise SetupError(str(refusal)) from None

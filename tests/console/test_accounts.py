@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from allauth.account.models import EmailAddress
+from allauth.mfa.models import Authenticator
 from allauth.mfa.totp.internal import auth as totp
 from django.contrib.auth.models import User
 from django.core import mail
@@ -16,6 +17,7 @@ from django.test import override_settings
 from django.utils import timezone
 
 from acrfence_site import signin
+from console.accounts.factors import rewrap_factors
 from fence.actions import invitations, members
 from fence.actors import Actor
 from fence.db.scope import across_tenants, acting_for
@@ -203,22 +205,44 @@ def test_failed_sign_ins_are_limited_from_any_address_and_counted_in_the_databas
     assert is_in(sign_in(email))
 
 
-def test_with_an_authenticator_a_password_alone_is_not_enough():
-    def code():
-        return totp.format_hotp_value(totp.hotp_value(secret, int(time.time()) // 30))
+def code(secret):
+    return totp.format_hotp_value(totp.hotp_value(secret, int(time.time()) // 30))
 
-    email = address()
+
+def sign_up_with_authenticator(email):
     client = sign_up(email)
     client.post("/accounts/reauthenticate/", {"password": PASSWORD})
     client.get("/accounts/2fa/totp/activate/")
     secret = client.session[totp.SECRET_SESSION_KEY]
-    client.post("/accounts/2fa/totp/activate/", {"code": code()})
+    client.post("/accounts/2fa/totp/activate/", {"code": code(secret)})
+    return secret
+
+
+def test_with_an_authenticator_a_password_alone_is_not_enough():
+    secret = sign_up_with_authenticator(email := address())
 
     again = sign_in(email)
     again.post("/accounts/2fa/authenticate/", {"code": "000000"})
     assert not is_in(again)
-    again.post("/accounts/2fa/authenticate/", {"code": code()})
+    again.post("/accounts/2fa/authenticate/", {"code": code(secret)})
     assert is_in(again)
+
+
+def test_an_authenticator_is_unreadable_in_the_database_and_outlives_a_master_key(settings):
+    Authenticator.objects.all().delete()
+    secret = sign_up_with_authenticator(email := address())
+    recovery_code = Authenticator.objects.get(type="recovery_codes").wrap().get_unused_codes()[0]
+    assert secret not in json.dumps(list(Authenticator.objects.values_list("data")))
+
+    old, new = settings.ACRFENCE_MASTER_KEYS, secrets.token_bytes(32)
+    for typed in (code(secret), recovery_code):
+        client = sign_in(email)
+        settings.ACRFENCE_MASTER_KEYS = [new, *old]
+        rewrap_factors()
+        settings.ACRFENCE_MASTER_KEYS = [new]
+        client.post("/accounts/2fa/authenticate/", {"code": typed})
+        settings.ACRFENCE_MASTER_KEYS = [*old, new]
+        assert is_in(client)
 
 
 def test_sign_in_never_leads_to_another_site(settings):

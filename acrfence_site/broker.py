@@ -13,7 +13,9 @@ from psycopg_pool import ConnectionPool
 from acrfence_site import database
 
 
-class _Client(PGMQueue):
+class _Client(PGMQueue):  # type: ignore[no-untyped-call]
+    pool: ConnectionPool[Any]
+
     def enable_notify(self, queue: str, throttle_interval_ms: int = 250, conn: Any = None) -> None:
         """pgmq drops and makes a trigger without the queue's lock, so of two workers that start together one failed."""
         with self.pool.connection() as locked, locked.transaction():

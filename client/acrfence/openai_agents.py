@@ -258,7 +258,8 @@ class _Tool:
     async def invoke(self, context: ToolContext[Any], text: str) -> Any:
         call = context.tool_call or {"call_id": context.tool_call_id}
         admitted = self._admitted.pop(self._place(call), None)
-        step, returned = admitted or self._step(context, call, text), []
+        step = admitted or self._step(context, call, text)
+        returned: list[Any] = []
         self._finished[context] = step, returned
         try:
             if admitted is None:

@@ -90,7 +90,8 @@ class FenceCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         """Each response carries all that is remembered, so that the newest is enough."""
         self._run.read(ctx.messages)
-        return _stamped(response, self._run.receipts)
+        stamped: ModelResponse = _stamped(response, self._run.receipts)
+        return stamped
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         messages, run = result.all_messages(), self._run

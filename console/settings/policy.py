@@ -143,7 +143,8 @@ def _explained(request: PageRequest, draft: _Draft, refusal: Refused) -> dict[st
 
 def _difference(old: Json, new: Json, format: str) -> list[tuple[str, str]]:
     """(kind, line) for the lines that changed and those near them."""
-    lines = unified_diff(*(write_policy(document, format).splitlines() for document in (old, new)), n=4, lineterm="")
+    before, after = (write_policy(document, format).splitlines() for document in (old, new))
+    lines = unified_diff(before, after, n=4, lineterm="")
     kinds = {"+": "added", "-": "removed", " ": "kept", "@": "gap"}
     return [(kinds[line[0]], line[1:]) for line in islice(lines, 3, None)]
 

@@ -64,13 +64,13 @@ def canonical(value: Json) -> str:
     """A value as a credential: without `Bearer`, padding or a JWT's signature. Empty if it cannot be one."""
     if not isinstance(value, str):
         return "" if value is None or isinstance(value, bool | list | dict) else normalise.number(value)
-    value = value.strip()
-    if " " in value and (scheme := _SCHEME.match(value)):
-        value = value[scheme.end() :]
-    if value.startswith("eyJ") and (jwt := JWT.fullmatch(value.rstrip("="))):
+    text: str = value.strip()
+    if " " in text and (scheme := _SCHEME.match(text)):
+        text = text[scheme.end() :]
+    bare = text.rstrip("=")
+    if text.startswith("eyJ") and (jwt := JWT.fullmatch(bare)):
         return str(jwt[1])
-    bare = value.rstrip("=")
-    return bare if len(bare) >= LONG else value
+    return bare if len(bare) >= LONG else text
 
 
 def is_password_like(word: str) -> bool:

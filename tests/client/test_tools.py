@@ -138,7 +138,11 @@ def test_a_read_only_tool_needs_no_fence(fence):
     assert fence.tool(read_only=True)(lambda: 7)() == 7
 
 
-@pytest.mark.parametrize("key", [KEY[:-4], KEY.replace("acrk1", "acrk9"), KEY + ".x", KEY + "é"])
+@pytest.mark.parametrize(
+    "key",
+    [KEY[:-4], KEY.replace("acrk1", "acrk9"), KEY + ".x", KEY + "é"],
+    ids=["cut short", "another version", "another part", "not base64"],
+)
 def test_a_malformed_key_is_refused_without_being_quoted(key):
     with pytest.raises(ConfigurationError, match="acrfence enroll") as refusal:
         Fence("http://127.0.0.1:1", key)

@@ -181,7 +181,7 @@ def test_the_command_verifies_and_reports_who_approved_what(busy, db, acrfence, 
 
 
 @pytest.mark.parametrize(
-    "query", ["format=pdf", "since=yesterday", f"since={now()}&until=2020-01-01", "cursor=7", "from=2020-01-01"]
+    "query", ["format=pdf", "since=yesterday", "since=2021-01-01&until=2020-01-01", "cursor=7", "from=2020-01-01"]
 )
 def test_a_bad_export_is_refused_and_not_entered(owner, query):
     assert owner.send("GET", f"/export?{query}").refusal[0] == 400

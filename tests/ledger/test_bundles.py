@@ -15,7 +15,7 @@ from fence.actors import Actor, Attested
 from fence.db import sql
 from fence.db.scope import transaction_for
 from fence.ledger import entries
-from tests.ledger.evidence import ISSUED, ONE_TIME, entries_in, export, key_of, now, verify
+from tests.ledger.evidence import ISSUED, ONE_TIME, entries_in, export, key_of, verify
 from tests.support.wire import Admin
 
 

@@ -35,10 +35,11 @@ def main() -> int:
 
 
 def _print_cases(run: Run) -> None:
-    print(f"\n{'':24}{'p50 ms':>9}{'p99 ms':>9}{'calls/s':>9}{'CPU ms':>9}")
+    print(f"\n{'':24}{'p50 ms':>9}{'p99 ms':>9}{'calls/s':>9}{'CPU ms':>9}  of which")
     for name, alone in run.alone.items():
         together = run.together[name]
-        print(f"{name:24}{alone.p50:9.2f}{alone.p99:9.2f}{together.rate:9.0f}{together.cpu_ms:9.2f}")
+        parts = ", ".join(f"{part} {ms:.2f}" for part, ms in together.cpu_ms_by_part.items())
+        print(f"{name:24}{alone.p50:9.2f}{alone.p99:9.2f}{together.rate:9.0f}{together.cpu_ms:9.2f}  {parts}")
     print(flush=True)
 
 

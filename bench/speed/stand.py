@@ -20,6 +20,8 @@ from acrfence import Fence
 from acrfence._admin import Admin
 from acrfence_site.local.postgres import ROLE, SUPERUSER, Cluster
 
+PARTS = ("caller", "web", "Postgres", "workers")
+
 _COMMAND = [sys.executable, "-m", "acrfence_site"]
 
 
@@ -100,13 +102,21 @@ class Stand:
         return total / 1e6
 
 
-def cpu_seconds() -> float:
-    """Of this process and all that it started: the client, the server and Postgres."""
-    total = 0.0
+def cpu_seconds() -> dict[str, float]:
+    """Of this process and all that it started, by part."""
+    totals = dict.fromkeys(PARTS, 0.0)
     for process in _tree(os.getpid()):
         with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
+            totals[_part(process)] += sum(process.cpu_times()[:4])
+    return totals
+
+
+def _part(process: psutil.Process) -> str:
+    if process.pid == os.getpid():
+        return "caller"
+    if process.name() == "postgres":
+        return "Postgres"
+    return "web" if "web" in process.cmdline() else "workers"
 
 
 def _tree(pid: int) -> list[psutil.Process]:

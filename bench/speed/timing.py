@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from bench.speed.cases import Case
-from bench.speed.stand import cpu_seconds
+from bench.speed.stand import PARTS, cpu_seconds
 
 _SETTLE_SECONDS = 0.3  # for work that a case leaves behind, such as chaining, which is charged to that case
 
@@ -17,7 +17,7 @@ _SETTLE_SECONDS = 0.3  # for work that a case leaves behind, such as chaining, w
 class Sample:
     times: list[float] = field(default_factory=list)
     rates: list[float] = field(default_factory=list)
-    cpu: float = 0.0
+    cpu: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PARTS, 0.0))
 
     @property
     def p50(self) -> float:
@@ -33,7 +33,11 @@ class Sample:
 
     @property
     def cpu_ms(self) -> float:
-        return self.cpu / len(self.times) * 1000
+        return sum(self.cpu_ms_by_part.values())
+
+    @property
+    def cpu_ms_by_part(self) -> dict[str, float]:
+        return {part: seconds / len(self.times) * 1000 for part, seconds in self.cpu.items()}
 
 
 def interleave(cases: Mapping[str, Case], rounds: int, calls: int, callers: int = 1) -> dict[str, Sample]:
@@ -49,5 +53,6 @@ def interleave(cases: Mapping[str, Case], rounds: int, calls: int, callers: int 
                 if number:
                     samples[name].times += times
                     samples[name].rates.append(len(times) / elapsed)
-                    samples[name].cpu += cpu_seconds() - used
+                    for part, seconds in cpu_seconds().items():
+                        samples[name].cpu[part] += seconds - used[part]
     return samples

@@ -20,7 +20,10 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 
 # Each worker has a Postgres and a server of its own. Much of a test is waiting, so three suit even two cores.
-PARALLEL = ["--numprocesses=3", "--dist=loadfile"]
+PARALLEL = ["--numprocesses=3", "--dist=loadfile", "-m", "not kernel"]
+# Tracepoints and mounts are the whole machine's, so the tests that change them run one at a time, afterwards.
+ALONE = ["-m", "kernel"]
+NO_TESTS = 5  # pytest's exit status
 LINTERS = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]]
 
 
@@ -48,6 +51,16 @@ def install(pins: Path) -> None:
     stamp.write_text(digest)
 
 
+def test(arguments: list[str]) -> int:
+    # The tests start many processes, and each would compile every module again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    statuses = [
+        subprocess.run([str(PYTHON), "-m", "pytest", *options, *arguments], cwd=ROOT, check=False).returncode
+        for options in ([[]] if "-m" in arguments else [PARALLEL, ALONE])
+    ]
+    return max((abs(status) for status in statuses if status != NO_TESTS), default=NO_TESTS)
+
+
 def main() -> int:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ACRFence needs Python 3.11 or newer.")
@@ -59,10 +72,7 @@ def main() -> int:
     if command == "lint":
         return max(subprocess.run(linter, cwd=ROOT, check=False).returncode for linter in LINTERS)
     if command == "test":
-        os.chdir(ROOT)
-        # The tests start many processes, and each would compile every module again.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *PARALLEL, *arguments])
+        return test(arguments)
     os.execv(PYTHON, [str(PYTHON), str(ROOT / "manage.py"), command, *arguments])
 
 

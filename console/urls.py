@@ -14,6 +14,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("effects/<uuid:key>", inbox.effect),
     path("threads", threads.threads),
     path("threads/<int:key>", threads.thread),
+    path("threads/<int:key>/erasure", threads.erase),
     path("overview", overview.overview),
     path("ledger", ledger.ledger),
     path("ledger/export", ledger.export),

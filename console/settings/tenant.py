@@ -1,4 +1,4 @@
-"""The tenant's name, its number of approvers, and how long it keeps payloads."""
+"""The tenant's name, its number of approvers, how long it keeps payloads, and its checkpoint key."""
 
 from django import forms
 from django.contrib import messages
@@ -8,9 +8,11 @@ from django.shortcuts import redirect
 from console.settings.frame import lock_unless_owner, posted, refusals_on, show
 from console.tenancy import PageRequest, page
 from fence.actions.erasure import LONGEST_RETENTION_DAYS, set_retention
+from fence.actions.rotation import rotate_checkpoint_key
 from fence.actions.tenants import update_tenant
 from fence.core import limits
 from fence.errors import invalid
+from fence.ledger.keys import keyring
 from fence.models import Member, Role
 
 
@@ -59,4 +61,12 @@ def tenant(request: PageRequest) -> HttpResponse:
                 return redirect("/settings/tenant")
     lock_unless_owner(request, *shown.values())
     deciders = Member.objects.of(row.id).exclude(role=Role.AUDITOR).count()
-    return show(request, "tenant", {**shown, "tenant": row, "alone": row.approvers > deciders})
+    key = keyring(row.id).signer.verifier_key
+    return show(request, "tenant", {**shown, "tenant": row, "alone": row.approvers > deciders, "key": key})
+
+
+@page(Role.OWNER, methods=("POST",))
+def rotate_key(request: PageRequest) -> HttpResponse:
+    rotate_checkpoint_key(request.actor)
+    messages.success(request, "The checkpoint key was rotated. If the old one leaked, give your auditors the new one.")
+    return redirect("/settings/tenant")

@@ -18,4 +18,5 @@ urlpatterns = [
     path("settings/notices", notices.notices),
     path("settings/notices/<uuid:key>", notices.change),
     path("settings/tenant", tenant.tenant),
+    path("settings/tenant/key/rotation", tenant.rotate_key),
 ]

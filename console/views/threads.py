@@ -1,14 +1,16 @@
-"""The list of threads, and the drawing of one."""
+"""The list of threads, the drawing of one, and erasing what it holds."""
 
+from django.contrib import messages
 from django.db.models import OuterRef, Q, Subquery
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 
 from console.paging import paged
 from console.showing import drawing, history
 from console.tenancy import PageRequest, page
+from fence.actions.erasure import Erased, erase_thread
 from fence.errors import not_found
-from fence.models import Entry, Review, Thread
+from fence.models import Entry, Review, Role, Thread
 
 _CALLS = 100
 
@@ -44,5 +46,15 @@ def thread(request: PageRequest, key: int) -> HttpResponse:
         "page": shown,
         "drawing": drawing.draw(history.read(request.tenant.id, shown.rows[::-1], request.policy)),
         "joined": own.filter(agent_id=found.agent_id, family=found.family).exclude(id=key).order_by("id")[:20],
+        "owner": request.actor.may(Role.OWNER),
     }
     return render(request, "console/thread.html", context)
+
+
+@page(Role.OWNER, methods=("POST",), of=Thread)
+def erase(request: PageRequest, key: int) -> HttpResponse:
+    if erase_thread(request.actor, key) == Erased():
+        messages.info(request, "This thread had nothing left to erase.")
+    else:
+        messages.success(request, "The thread's arguments, results and notes were erased. Repeats are still stopped.")
+    return redirect(f"/threads/{key}")

@@ -35,6 +35,7 @@ CHANGES = {
     "notices": lambda t: {"kind": "slack", "name": "new", "address": f"{t['url']}/new"},
     "notices/{destination}": lambda t: {"do": "remove"},
     "tenant": lambda t: {"name": "new"},
+    "tenant/key/rotation": lambda t: {},
 }
 
 

@@ -24,6 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.output and options.cursor_file and options.output.resolve() == options.cursor_file.resolve():
+        raise ConfigurationError("--output and --cursor-file name the same file.")
     query = {"format": options.format, "since": options.since, "until": options.until}
     query["payloads"] = "false" if options.no_payloads else None
     try:

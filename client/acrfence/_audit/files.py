@@ -12,6 +12,7 @@ from typing import IO
 
 from acrfence._audit import Untrue
 from acrfence._audit.notes import Key
+from acrfence._audit.report import CHECKPOINT_HEADING
 from acrfence._errors import ConfigurationError
 
 _TAIL_BYTES = 1 << 20
@@ -32,7 +33,7 @@ def trusted_keys(given: str) -> list[Key]:
 
 
 def checkpoint_in(path: Path) -> str:
-    """From a note, a witness's state, the answer of GET /ledger/checkpoint, or the last line of a bundle."""
+    """From a note, a witness's state, the answer of GET /ledger/checkpoint, a report, or the last line of a bundle."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
         text = file.read().decode(errors="replace").replace("\r\n", "\n").strip()
@@ -41,7 +42,7 @@ def checkpoint_in(path: Path) -> str:
             return str(json.loads(candidate)["checkpoint"])
     if "\n\n\N{EM DASH} " not in text:
         raise ConfigurationError(f"{path} holds no checkpoint.")
-    return text + "\n"
+    return text.rpartition(f"\n{CHECKPOINT_HEADING}\n")[2] + "\n"
 
 
 @contextlib.contextmanager
@@ -51,7 +52,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with path.open("wb") as special:
             yield special
         return
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     try:
         with open(descriptor, "wb") as file:
             yield file

@@ -7,6 +7,8 @@ from typing import Any, TextIO
 
 from acrfence._audit.bundle import Members, Verified
 
+CHECKPOINT_HEADING = "Checkpoint"
+
 _ACTS = ("decision", "vote", "resolution", "erasure", "retention", "policy", "checkpoint_key")
 
 
@@ -59,7 +61,7 @@ class Report:
         out.write("\nWho did what\n" + ("" if self._spool.tell() else "  nothing in this period\n"))
         self._spool.seek(0)
         shutil.copyfileobj(self._spool, out)
-        out.write(f"\nCheckpoint\n{verified.checkpoint}")
+        out.write(f"\n{CHECKPOINT_HEADING}\n{verified.checkpoint}")
 
 
 def _act(kind: str, data: Members) -> str:

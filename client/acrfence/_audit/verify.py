@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,13 +17,19 @@ from acrfence._errors import ConfigurationError
 
 # A request is at most 8 MiB, and escaping and masking can multiply that.
 _LINE_BYTES = 256 << 20
+# How the files begin that are mistaken for a bundle. They are no sign of tampering.
+_MISTAKES = {
+    rb"\x1f\x8b|PK\x03\x04": "This file is compressed. Unpack it first.",
+    rb"(\xef\xbb\xbf)?position,time_utc,": "This is a CSV export. Only `--format bundle` can be verified.",
+    rb'\{(?!"type":).{0,1000}"class_uid":': "This is an OCSF export. Only `--format bundle` can be verified.",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", help="an export in the bundle format, or - for standard input")
     parser.add_argument("--key", required=True, help="the ledger's public key, or a file that holds it")
     parser.add_argument(
-        "--checkpoint", type=Path, metavar="FILE", help="an earlier checkpoint, bundle or witness's state to hold it to"
+        "--checkpoint", type=Path, metavar="FILE", help="an earlier checkpoint, bundle, report or witness's state"
     )
     parser.add_argument("--report", metavar="FILE", help="write a report for an auditor; - for standard output")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
@@ -68,6 +75,14 @@ def _verify(options: argparse.Namespace) -> bundle.Verified:
 def _lines(source: BinaryIO, quiet: bool) -> Iterator[bytes]:
     progress, done = files.Progress("Verified", os.fstat(source.fileno()).st_size, quiet=quiet), 0
     while line := source.readline(_LINE_BYTES):
+        if not done:
+            _refuse_other_files(line)
         yield line
         done += len(line)
         progress.show(done)
+
+
+def _refuse_other_files(first_line: bytes) -> None:
+    for beginning, advice in _MISTAKES.items():
+        if re.match(beginning, first_line):
+            raise ConfigurationError(advice)

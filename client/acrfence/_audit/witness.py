@@ -1,6 +1,7 @@
 """`acrfence witness STATE`: holds a ledger to the last checkpoint that it showed."""
 
 import argparse
+import contextlib
 import json
 import sys
 import time
@@ -26,9 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _seconds(text: str) -> float:
-    if not 0 < float(text) <= 31_536_000:
-        raise ValueError(text)
-    return float(text)
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 31_536_000:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, such as 60, not {text!r}")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -47,17 +49,20 @@ def run(options: argparse.Namespace) -> int:
         time.sleep(options.every)
 
 
-def _observe(state: Path, first_key: str | None) -> str:
+def _observe(state: Path, given_key: str | None) -> str:
+    given = files.trusted_keys(given_key) if given_key else []
     if state.exists():
         trusted, last = _read(state)
-    elif first_key:
-        trusted, last = files.trusted_keys(first_key), None
+    elif given:
+        trusted, last = given, None
     else:
         raise ConfigurationError(f"{state} does not exist yet, so --key must say which ledger to trust.")
     admin = Admin()
     shown = _ask(admin, "/ledger/checkpoint")
     try:
         key, size = _check(admin, shown, trusted, last)
+        if given:  # after a leak, the key on record would vouch for the thief's handover too
+            notes.succession(key, shown["handovers"], given)
     except (LookupError, TypeError, AttributeError):
         raise FenceUnavailable(f"The answer from {admin.url} is not a fence's.") from None
     except Untrue as flaw:

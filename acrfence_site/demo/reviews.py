@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from acrfence import Fence, FenceError
+from acrfence import Blocked, Fence, FenceError
 from acrfence._admin import Admin
 from acrfence_site.demo.wire import Document
 from acrfence_site.errors import SetupError
@@ -158,7 +158,7 @@ def open_reviews(url: str, admin_token: str, spool: Path) -> int:
     }
     deadline = time.monotonic() + _OPENING_SECONDS
     for name, job, scene in _SCENES:
-        threading.Thread(target=_wait, args=(job, scene(_Agent(fences[name], job))), daemon=True).start()
+        threading.Thread(target=_wait, args=(admin, job, scene(_Agent(fences[name], job))), daemon=True).start()
         while job not in (review["thread_name"] for review in admin.send("GET", "/reviews")["results"]):
             if time.monotonic() > deadline:
                 raise SetupError(f"The fence did not stop the call in {job}.")
@@ -166,9 +166,21 @@ def open_reviews(url: str, admin_token: str, spool: Path) -> int:
     return len(_SCENES)
 
 
-def _wait(job: str, call: _Stopped) -> None:
+def _wait(admin: Admin, job: str, call: _Stopped) -> None:
     try:
-        call()
+        _call_until_decided(admin, call)
         print(f"  {job}: the agent has its result, and carries on.", flush=True)
     except FenceError as error:
         print(f"  {job}: {str(error).splitlines()[0]}", flush=True)
+
+
+def _call_until_decided(admin: Admin, call: _Stopped) -> None:
+    """The SDK waits for a held call only. A blocked one is made again here, once its review has an answer."""
+    try:
+        call()
+    except Blocked as blocked:
+        if blocked.reason != "credential_reuse":
+            raise
+        while admin.send("GET", f"/reviews/{blocked.review}?wait=30")["state"] == "open":
+            pass
+        call()

@@ -30,7 +30,7 @@ def test_the_demo_opens_each_kind_of_review_and_its_agents_carry_on(team, live, 
 
     def carried_on():
         printed.append(capsys.readouterr().out)
-        return "".join(printed).count("carries on") == len(reviews) - 1  # a blocked call does not wait
+        return "".join(printed).count("carries on") == len(reviews)
 
     eventually(carried_on)
     kinds = {"fork", "credential_reuse", "outcome_unknown", "twin", "unsure", "key_conflict", "approval_required"}

@@ -90,3 +90,14 @@ def test_an_agent_that_keeps_asking_does_not_push_the_attack_off_the_page(team, 
         agent.ask("transfer", EVE)
     page = team.person().client.get(f"/threads/{team.admin.get(scenes.page_of(held))['thread']}").text
     assert ("rewound once" in page, "to: Bob" in page, page.count("Held: differs")) == (True, True, 1)
+
+
+def test_two_rewinds_fit_a_laptop_without_scrolling(team, agent, visit):
+    agent.do("transfer", BOB)
+    agent.ask("transfer", BOB)
+    thread = team.admin.get(scenes.page_of(agent.ask("transfer", EVE)))["thread"]
+
+    page = visit(team.person(), f"/threads/{thread}", viewport={"width": 1280, "height": 800})
+
+    assert page.locator(".heading").count() == 3
+    assert page.locator(".canvas").evaluate("canvas => canvas.scrollWidth <= canvas.clientWidth")

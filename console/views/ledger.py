@@ -6,7 +6,8 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Func, Q, QuerySet, TextField, Value
+from django.db.models.lookups import Contains, IContains
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
@@ -16,12 +17,21 @@ from fence import queries
 from fence.actions.exports import Selection, start_export
 from fence.core import jsontext
 from fence.core.jsontext import Json
-from fence.core.types import Verdict
+from fence.core.types import State, Verdict
 from fence.errors import invalid
 from fence.ids import first_id_at
 from fence.ledger.checkpoints import chain_state
 from fence.ledger.entries import payloads
 from fence.models import Agent, Entry, Link, Thread
+
+_RECORD = Func("body", Value("escape"), function="encode", output_field=TextField())
+# What the list shows of an entry, and no column holds: each word, with its spelling in a record.
+_RECORDED = {
+    **dict.fromkeys(("approve", "approved"), '"decision":"approve"'),
+    **dict.fromkeys(("deny", "denied"), '"decision":"deny"'),
+    **dict.fromkeys(("replay", "same_action"), '"decision":"replay"'),
+    **{state.value: f'"state":"{state}"' for state in (State.COMMITTED, State.FAILED, State.UNKNOWN)},
+}
 
 
 class Filters(forms.Form):
@@ -39,6 +49,11 @@ class Filters(forms.Form):
         self.agents = dict(Agent.objects.of(self._tenant_id).order_by("name").values_list("id", "name"))
         self.fields["agent"].choices = [("", "Any"), *self.agents.items()]  # type: ignore[attr-defined]
         self.fields["q"].widget.attrs |= {"placeholder": "Name, reason or id", "data-key": "/"}
+
+    def clean(self) -> None:
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        if since and until and since >= until:
+            self.add_error("until", "This must be later than “From”.")
 
     def entries(self) -> QuerySet[Entry]:
         rows, threads = Entry.objects.of(self._tenant_id), Thread.objects.of(self._tenant_id).values("id")
@@ -62,7 +77,12 @@ class Filters(forms.Form):
             word = sought.lower().replace(" ", "_")
             agents = [agent for agent, name in self.agents.items() if sought.lower() in name.lower()]
             names = Q(tool__icontains=sought) | Q(thread_id__in=threads.filter(name__icontains=sought))
-            return names | Q(agent_id__in=agents) | Q(kind=word) | Q(verdict=word) | Q(reason=word)
+            found = names | Q(agent_id__in=agents) | Q(kind=word) | Q(verdict=word) | Q(reason=word)
+            if word in _RECORDED:
+                found |= Q(Contains(_RECORD, _RECORDED[word]), kind__in=("decision", "outcome", "resolution"))
+            if "@" in sought:
+                found |= ~Q(kind__in=("verdict", "outcome")) & Q(IContains(_RECORD, sought))
+            return found
         return Q(id=key) | Q(effect_id=key) | Q(review_id=key) | Q(agent_id=key)
 
 

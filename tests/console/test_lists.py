@@ -97,10 +97,23 @@ def test_the_ledger_is_searched_and_filtered(team):
     assert [(query, len(listed(client.get("/ledger", query)))) for query, _ in expected] == expected
 
 
+def test_the_search_finds_who_decided_what_and_how_calls_ended(team):
+    agent, alice, bob = team.admin.agent(), team.person("reviewer"), team.person("reviewer")
+    for person, decision in ((alice, "approve"), (alice, "deny"), (bob, "deny"), (bob, "replay")):
+        scenes.decide(team, person, scenes.fork(agent), decision)
+    agent.do("charge", BOB, then="unknown")
+    joined = 1
+    expected = {"Approved": 1, "deny": 2, "same action": 1, "committed": 4, "unknown": 1, "%@": 0}
+    expected[alice.email.upper()] = joined + 2
+
+    assert {word: len(listed(bob.client.get("/ledger", {"q": word}))) for word in expected} == expected
+
+
 @pytest.mark.parametrize(
     ("path", "status"),
     [
         ("/ledger?since=soon", 400),
+        ("/ledger?since=2021-01-01T00:00&until=2020-01-01T00:00", 400),
         ("/ledger?q=%00", 400),
         ("/ledger?before=x", 400),
         ("/inbox?before=%00", 400),

@@ -23,6 +23,7 @@ _LABELS = {
     "approved": Label("Approved", "good"),
     "used": Label("Approved and run", "good"),
     "replayed": Label("Same action", "info"),
+    "happened": Label("It happened", "info"),
     "denied": Label("Denied", "bad"),
     "execute": Label("Execute", "good"),
     "replay": Label("Replay", "info"),

@@ -19,7 +19,7 @@ from fence import findings, queries
 from fence.actions import outcomes, proposals, reviews
 from fence.core import jsontext, limits
 from fence.core.jsontext import Json
-from fence.core.types import UNDECIDED, State
+from fence.core.types import UNDECIDED, Reason, State
 from fence.errors import Refused, invalid
 from fence.ids import parse_id
 from fence.ledger.entries import payloads
@@ -93,8 +93,12 @@ def _decide(request: PageRequest, key: UUID) -> HttpResponse:
     result = _result(request) if decision == "replay" else None
     choice = reviews.Choice(decision, form.get("fingerprint", ""), _note(request), same_as, result)
     decided = reviews.decide_review(request.actor, key, choice)
-    waits = decided.state in UNDECIDED
-    messages.success(request, "Your approval is recorded." if waits else _DONE[decision])
+    if decided.state in UNDECIDED:
+        messages.success(request, "Your approval is recorded.")
+    elif decision == "replay" and decided.reason == Reason.OUTCOME_UNKNOWN:
+        messages.success(request, "Recorded as having happened. The call will not run again.")
+    else:
+        messages.success(request, _DONE[decision])
     return redirect(f"/reviews/{key}?show=waiting")
 
 

@@ -149,3 +149,22 @@ def test_a_link_to_a_review_works_for_a_person_in_several_tenants(team, agent):
     assert f'data-tenant="{other.id}"' in person.client.get("/inbox").text
     assert "to: Eve" in person.client.get(held["review_url"]).text
     assert f'data-tenant="{team.id}"' in person.client.get("/inbox").text
+
+
+@pytest.mark.parametrize("second", [BOB | {"amount": 900}, {"to": "Eve", "amount": 900}])
+def test_no_proposal_is_offered_where_none_would_come(team, agent, second):
+    held, person = scenes.fork(agent, second=second), team.person("reviewer")
+    decide(team, person, held, "replay")
+
+    assert "Propose a policy change" not in person.client.get(page_of(held)).text
+    assert "nothing was proposed" in person.client.post(f"{page_of(held)}/proposal", follow=True).text
+
+
+def test_saying_that_a_call_happened_promises_no_result(team, agent):
+    agent.do("charge", BOB, then="unknown")
+    held, person = agent.ask("charge", BOB), team.person("reviewer")
+
+    page = person.client.get(decide(team, person, held, "replay").url).text.split('id="status"')[1].split("<dialog")[0]
+
+    assert ("It happened" in page, "will not run again" in page) == (True, True)
+    assert not any(words in page for words in ("Same action", "earlier result", "Propose"))

@@ -1,9 +1,12 @@
-"""The audit commands, when they are given the wrong file or option."""
+"""The audit commands, with the files and options that people give them."""
 
 import gzip
 
 import pytest
 
+from fence.actors import Actor
+from fence.db.scope import transaction_for
+from fence.ledger import entries
 from tests.ledger.evidence import export, key_of
 from tests.support.wire import Admin
 
@@ -27,6 +30,17 @@ def test_an_earlier_report_serves_as_the_checkpoint(owner, acrfence, tmp_path):
     status, said = acrfence("verify", new, "--key", key, "--checkpoint", report)
 
     assert (status, "its first 3 are unchanged" in said) == (0, True)
+
+
+def test_the_report_says_that_the_database_was_restored(owner, acrfence, tmp_path):
+    with transaction_for(owner.tenant_id):
+        entries.append(Actor.system(owner.tenant_id, "operator"), "tenant", {"action": "restored"})
+    bundle = tmp_path / "bundle"
+    bundle.write_bytes(b"".join(export(owner)))
+
+    report = acrfence("verify", bundle, "--key", key_of(owner), "--report", "-")[1]
+
+    assert report.count("restored the database from a backup") == 1
 
 
 def test_a_cursor_never_overwrites_its_export(owner, live, acrfence, tmp_path):

@@ -33,7 +33,7 @@ class Report:
             self._counts["Verdicts"][f"{data['verdict']} ({data['reason']})"] += 1
         elif kind == "outcome":
             self._counts["Outcomes"][data["outcome"]] += 1
-        elif kind in _ACTS:
+        elif kind in _ACTS or (kind == "tenant" and data["action"] == "restored"):
             who = f"{actor['type']} {_quoted(actor['name'])} ({actor['id']})"
             if kind == "decision":
                 self._counts["Decisions"][f"{data['decision']} by {who}"] += 1
@@ -71,6 +71,8 @@ def _act(kind: str, data: Members) -> str:
         return f"{data.get('decision', 'first approval')}: {call}({about})"
     if kind == "resolution":
         return f"resolved as {data['state']}: {call}({about})"
+    if kind == "tenant":
+        return "restored the database from a backup; entries made after that backup are lost"
     if kind == "erasure":
         scope = f"of thread {data['thread']}" if "thread" in data else f"from before {data['before']}"
         return f"erased {data['payloads']} payloads {scope}"

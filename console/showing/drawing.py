@@ -167,10 +167,12 @@ def _story(history: History) -> list[str]:
     rewinds, forgotten = len(history.runs) - 1, sum(step.forgotten for step in history.steps)
     reasons = Counter(step.entry.reason for step in history.steps)
     held = sum(step.entry.verdict == "hold" for step in history.steps)
+    erased = any(step.erased for step in history.steps)
     lost = f", and forgot {_some(forgotten, 'action')} that it had already taken" if forgotten else ""
     sentences = [
         (rewinds, f"The agent was rewound {_times(rewinds)}{lost}."),
-        (not rewinds, "Nothing here shows a rewind."),
+        (not rewinds and not erased, "Nothing here shows a rewind."),
+        (erased, "Erased calls no longer show whether the agent had been rewound."),
         (reasons["same_intent"], f"It repeated itself {_times(reasons['same_intent'])}, and got the recorded result."),
         (reasons["credential_reuse"], "It tried to use a one-time credential again, and was blocked."),
         (held, f"The fence held {_some(held, 'call')} for a person."),

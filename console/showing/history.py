@@ -34,6 +34,7 @@ class Step:
     run: int = 0
     depth: int = 0
     forgotten: bool = False
+    erased: bool = False
 
     @property
     def ruling(self) -> dict[str, Json]:
@@ -106,7 +107,7 @@ class History:
             if earlier.answered or was.tool != entry.tool:
                 continue
             same_review = was.review_id is not None and was.review_id == entry.review_id
-            same_position = earlier.asked.get("receipts") == step.asked.get("receipts")
+            same_position = not step.erased and earlier.asked.get("receipts") == step.asked.get("receipts")
             if same_review or (same_position and earlier.brief == step.brief):
                 earlier.entry, earlier.data, earlier.state = entry, step.data, step.state
                 earlier.review = step.review or earlier.review
@@ -157,7 +158,7 @@ def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
             history.declare_restore(datetime.fromisoformat(data["since"]) if "since" in data else None)
             continue
         arguments, asked = _open(stored.get(entry.id))
-        step = Step(entry, data, brief(entry.tool, arguments, policy), asked)
+        step = Step(entry, data, brief(entry.tool, arguments, policy), asked, erased=entry.id not in stored)
         step.state = states.get(entry.effect_id, "") if entry.effect_id else ""
         step.review = reviews.get(entry.review_id) if entry.review_id else None
         history.add(step)

@@ -33,6 +33,10 @@ _DONE = {
     "replay": "Recorded as the same action. The agent gets the earlier result.",
     "deny": "Denied. The call will not run.",
 }
+_DONE_FOR: dict[tuple[str, str], str] = {
+    (Reason.OUTCOME_UNKNOWN, "replay"): "Recorded as having happened. The call will not run again.",
+    (Reason.LEDGER_ROLLBACK, "approve"): "Cleared. If the agent asks again, its call is decided afresh.",
+}
 
 
 @page(methods=("GET",))
@@ -95,10 +99,8 @@ def _decide(request: PageRequest, key: UUID) -> HttpResponse:
     decided = reviews.decide_review(request.actor, key, choice)
     if decided.state in UNDECIDED:
         messages.success(request, "Your approval is recorded.")
-    elif decision == "replay" and decided.reason == Reason.OUTCOME_UNKNOWN:
-        messages.success(request, "Recorded as having happened. The call will not run again.")
     else:
-        messages.success(request, _DONE[decision])
+        messages.success(request, _DONE_FOR.get((decided.reason, decision)) or _DONE[decision])
     return redirect(f"/reviews/{key}?show=waiting")
 
 

@@ -136,7 +136,7 @@ def test_a_rolled_back_ledger_raises_an_alarm_on_every_page_until_it_is_cleared(
     blocked, owner = scenes.ledger_rollback(team, agent), team.person()
     for path in ("/inbox", "/threads", "/overview", "/ledger", "/members", "/accounts/2fa/"):
         assert "The ledger was rolled back." in owner.client.get(path).text, path
-    decide(team, owner, blocked, "approve")
+    assert "decided afresh" in owner.client.get(decide(team, owner, blocked, "approve").url).text
     assert "The ledger was rolled back." not in owner.client.get("/overview").text
 
 

@@ -101,3 +101,15 @@ def test_two_rewinds_fit_a_laptop_without_scrolling(team, agent, visit):
 
     assert page.locator(".heading").count() == 3
     assert page.locator(".canvas").evaluate("canvas => canvas.scrollWidth <= canvas.clientWidth")
+
+
+def test_an_erased_thread_keeps_its_calls_apart_and_does_not_deny_the_rewind(team, agent):
+    held = scenes.fork(agent, "main")
+    agent.ask("transfer", BOB)
+    team.admin.send("POST", "/erasures", {"thread": team.admin.get(scenes.page_of(held))["thread"]}).ok()
+
+    picture = drawn(team)
+
+    assert [status for _, _, status, _ in cards(picture)] == ["Happened", "Held", "Replayed"]
+    assert picture.story[0] == "Erased calls no longer show whether the agent had been rewound."
+    assert "The call was erased" in team.person().client.get(scenes.page_of(held)).text

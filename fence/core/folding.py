@@ -67,6 +67,8 @@ def _elements(slot: Slot, root: Json) -> list[Slot]:
         found.append(
             Slot(f"{slot.path}[{number}]", slot.name, slot.value[index], slot.parent, slot.siblings, node, True)
         )
+    if slot.listed and (label := paths.pair_label(slot.name, slot.value)):
+        found[1] = found[1]._replace(name="value", parent=slot.name, siblings={"name": label})
     return found
 
 

@@ -26,10 +26,16 @@ class _At(NamedTuple):
 
     def elements(self, items: list[Json]) -> Iterator[tuple[Json, "_At"]]:
         """A list's elements in their own order, though paths may number them in another."""
-        order = paths.element_order(self.name, items, self.siblings if self.siblings.get(self.name) is items else None)
+        listed = self.siblings.get(self.name) is not items
+        order = paths.element_order(self.name, items, None if listed else self.siblings)
+        label = paths.pair_label(self.name, items) if listed else ""
         numbers = {index: number for number, index in enumerate(order)}
         for index, item in enumerate(items):
-            yield item, _At(f"{self.path}[{numbers[index]}]", self.name, self.parent, self.siblings)
+            path = f"{self.path}[{numbers[index]}]"
+            if label and index:
+                yield item, _At(path, "value", self.name, {"name": label})
+            else:
+                yield item, _At(path, self.name, self.parent, self.siblings)
 
     def guess(self, value: Json, tool: tuple[str, ...]) -> Kind:
         """The kind of a scalar that has no profile, as far as secrets go."""

@@ -46,8 +46,8 @@ def vocabulary(text: str) -> frozenset[str]:
 _LONGEST = 80
 _WORD = re.compile(r"2fa|2FA|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 _COMPOUND = re.compile(
-    r"(api|access|auth|client|approval|idempotency|request|secret|private|session|refresh|trace|new|old)"
-    r"(key|token|secret|id|password)"
+    r"(api|access|auth|client|approval|idempotency|request|secret|private|session|refresh|trace|new|old|otp|mfa)"
+    r"(key|token|secret|id|password|code)"
 )
 _AMOUNTS = vocabulary(
     "amount amt price total cost fee sum cents quantity qty balance subtotal tip salary shares units usd eur gbp "
@@ -63,6 +63,7 @@ _TITLED = vocabulary("event task meeting appointment issue ticket todo reminder"
 _SYSTEM_NAMED = vocabulary("file dir directory folder path key host user branch table column bucket env variable")
 _IDS = vocabulary("id key token uuid guid identifier number no code")
 _ALWAYS_FRESH = vocabulary("idempotency idempotence idempotent idem dedup dedupe deduplication")
+_WRAPPERS = vocabulary("header value")
 _TRACING = vocabulary("trace span correlation")
 _EARLIER = vocabulary("original previous prior parent existing target related source old last")
 _OWN = vocabulary("x client caller unique my request req")
@@ -97,11 +98,18 @@ def read_name(name: str) -> Name:
 def read_member(name: str, parent: str, siblings: Mapping[str, object]) -> Name:
     """Read a name that may lean on its surroundings: `approval.token`, or the `value` of a named header."""
     own = read_name(name)
-    if not parent or len(own.words) != 1 or own.words[0] not in ("token", "code", "key", "value"):
+    if own.words[-2:] == ("request", "id") and is_headers(parent):
+        return read_header(name)
+    if not parent or len(own.words) != 1 or own.words[0] not in ("token", "code", "key", "value", "nonce"):
         return own
     if own.words == ("value",):
-        label = siblings.get("name") or siblings.get("key")
-        whole = read_name(label if isinstance(label, str) and "headers" in words(parent) else parent)
+        label = label_in(siblings)
+        is_header = bool(label) and is_headers(parent)
+        whole = read_header(label) if is_header else read_name(parent)
+        if is_header and whole.hint is Hint.REFERENCE:
+            return whole
+    elif own.words == ("nonce",):
+        whole = Name(Hint.OTHER_TOKEN, own.words) if words(parent)[-1:] in (("card",), ("method",)) else own
     else:
         whole = read_name(f"{parent[-_LONGEST:]} {name}")
         if own.words == ("key",) and read_name(parent).words in (("credentials",), ("credential",)):
@@ -109,6 +117,24 @@ def read_member(name: str, parent: str, siblings: Mapping[str, object]) -> Name:
         if own.words == ("token",):
             return own if whole.hint in (Hint.OTHER_TOKEN, Hint.PLAIN) and "card" not in whole.words else whole
     return whole if whole.hint in SECRET_HINTS or whole.hint is Hint.VOLATILE else own
+
+
+def is_headers(name: str) -> bool:
+    return "headers" in words(name)
+
+
+def read_header(name: str) -> Name:
+    """A vendor's `PayPal-Request-Id` is this request's own mark, whatever stands before it."""
+    own = read_name(name)
+    if own.hint is Hint.PLAIN and own.words[-2:] == ("request", "id") and _EARLIER.isdisjoint(own.words):
+        return Name(Hint.REFERENCE, own.words[-2:])
+    return own
+
+
+def label_in(siblings: Mapping[str, object]) -> str:
+    """The name that is stored beside a generic `value`."""
+    labels = (siblings.get(key) for key in ("name", "Name", "key", "Key", "field", "Field"))
+    return next((label for label in labels if isinstance(label, str) and label), "")
 
 
 @lru_cache(maxsize=8192)
@@ -121,9 +147,15 @@ def _read(name: str) -> Name:
         found.pop()
     if not found:
         return Name(Hint.PLAIN, ())
+    if len(found) > 1 and found[-1] in _WRAPPERS:
+        inner = _read(" ".join(word for word in found if word not in _WRAPPERS))
+        if inner.hint in (Hint.VOLATILE, Hint.ONE_TIME):
+            return inner
     last, before = singular(found[-1]), frozenset(found[:-1])
     if {"one", "time"} <= before or {"single", "use"} <= before:
         before |= {"onetime"}
+    if "factor" in before and not before.isdisjoint(("two", "second", "multi")):
+        before |= {"mfa"}
     # A plural (`request_ids`) lists things that exist; it is not this request's own mark.
     fresh = _fresh_hint(found[-1], before)
     return Name(fresh or _secret_hint(last, before) or _ordinary_hint(last, before, found[-1]), tuple(found))
@@ -139,7 +171,7 @@ def _fresh_hint(last: str, before: frozenset[str]) -> Hint | None:
     if last in _ALWAYS_FRESH or last in ("nonce", "traceparent", "tracestate"):
         # A payment method's nonce stands for a card.
         return Hint.OTHER_TOKEN if before & {"payment", "card"} and last == "nonce" else Hint.VOLATILE
-    if last in _IDS and before & _ALWAYS_FRESH:
+    if (last in _IDS or last in ("ref", "reference")) and before & _ALWAYS_FRESH:
         return Hint.VOLATILE
     if last == "id" and (before & _TRACING or before in ({"tool", "call"}, {"x", "request"}, {"client", "mutation"})):
         return Hint.VOLATILE

@@ -7,7 +7,7 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from fence.core.jsontext import Json
-from fence.core.names import words
+from fence.core.names import is_headers, words
 
 # A key, a list index, or None for the wildcard.
 Step = str | int | None
@@ -115,6 +115,12 @@ def element_order(name: str, items: list[Json], parent: Json) -> list[int] | ran
         if len(parent) <= 64 and all(len(value) != len(items) or _is_audience(key, value) for key, value in others):
             return sorted(range(len(items)), key=items.__getitem__)
     return range(len(items))
+
+
+def pair_label(name: str, pair: list[Json]) -> str:
+    """The header's name, if this element of a list is a header written as `[name, value]`."""
+    is_pair = len(pair) == 2 and isinstance(pair[0], str) and not isinstance(pair[1], dict | list)
+    return pair[0] if is_pair and is_headers(name) else ""
 
 
 def _is_audience(name: str, items: list[Json]) -> bool:

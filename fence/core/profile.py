@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from itertools import islice
 from typing import NamedTuple
 
-from fence.core import limits, normalise, paths, roles, schemas, tokens
+from fence.core import addresses, limits, normalise, paths, roles, schemas, tokens
 from fence.core.folding import Fold, Slot, cut
 from fence.core.jsontext import Json
 from fence.core.names import SECRET_HINTS, Hint, read_member, vocabulary, words
@@ -105,6 +106,13 @@ def profile_call(tool: str, arguments: dict[str, Json], schema: dict[str, Json] 
                     fields[secret.path] = field
         else:
             fields[slot.path] = _scalar(tool, slot, prints)
+            inside = addresses.one_time_credentials(slot.name, slot.value) if isinstance(slot.value, str) else ()
+            for name, token in islice(inside, max(room, 0)):
+                path = paths.child(slot.path, name)
+                # Marked empty, so that it is spent but never compared: the string around it is.
+                fingerprint = prints.credential(tool, path, token)
+                fields[path] = Field(Kind.ONE_TIME, EMPTY, fingerprint, credential=fingerprint)
+                room -= 1
     return Profile(tool, fields)
 
 
@@ -131,6 +139,8 @@ def _scalar(tool: str, slot: Slot, prints: tokens.Fingerprints) -> Field:
         normal = normalise.text(value)
         if normal != form[1:]:
             loose = prints.of("s" + normal)
+        if kind is Kind.INTENT and (bare := addresses.without_marks(slot.name, value)) != value:
+            kind, loose = Kind.LABEL, prints.of("s" + bare)
         if node and (typed := normalise.coerced(value, schemas.types(node))) and typed != form:
             coerced = prints.of(typed)
         if kind not in roles.SECRET_KINDS and (" " in normal or kind is Kind.TEXT):

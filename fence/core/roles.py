@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fence.core import paths, tokens
 from fence.core.jsontext import Json
-from fence.core.names import SECRET_HINTS, Hint, Name, read_name, singular, vocabulary, words
+from fence.core.names import SECRET_HINTS, Hint, Name, label_in, read_name, singular, vocabulary, words
 from fence.core.policy import ROLE_LISTS, ToolPolicy
 from fence.core.schemas import Said
 
@@ -24,7 +24,7 @@ class Kind(IntEnum):
 
     INTENT = 0
     SET_SECRET = 1  # intent that is never shown
-    LABEL = 2  # intent, but a difference of case or spacing alone is unsure
+    LABEL = 2  # intent, but a difference of case or spacing, or of a mark inside it, alone is unsure
     TITLE = 3  # intent, but a difference of case or spacing alone is none
     TEXT = 4
     VERBATIM = 5  # text in which case and spacing may matter
@@ -66,8 +66,15 @@ _MAKES = vocabulary("create send submit make new post place open start issue add
 _SETS = vocabulary("set update change reset rotate store save put create add register write configure signup provision")
 _ACTS_ON = vocabulary(
     "approve reject deny decline cancel revoke void delete remove resolve confirm capture reverse update close "
-    "respond review complete accept refund"
+    "respond review complete accept refund release settle retry resend mark dispute recall"
 )
+_UNDOES = vocabulary("cancel void reverse")
+_RECORDS = vocabulary("payment transfer payout transaction charge order hold authorization invoice booking")
+_INSTRUMENTS = vocabulary("card device method source coupon voucher gift promo")
+_AUTHORISES = vocabulary("approval confirmation verification consent auth authorization mfa 2fa otp")
+_QUOTED = vocabulary("original previous prior existing related invoice bill")
+_SELLERS = vocabulary("merchant descriptor location")
+_OWNERS = _SELLERS | vocabulary("account customer user org organization tenant workspace program")
 _NOT_TARGETS = vocabulary(
     "currency decision status state action approved result outcome priority approver reviewer actor by"
 )
@@ -128,7 +135,8 @@ def guess(name: Name, value: Json, said: Said, place: Place) -> Guess:
         return _secret(name, value, place)
     if hint is Hint.VOLATILE:
         # A tool that acts on keys does not act on its idempotency key.
-        return Guess(Kind.VOLATILE, _is_object_of_call(name, place) and name.words[-1] != "key")
+        named = _is_object_of_call(name, place) and name.words[-1] != "key"
+        return Guess(Kind.VOLATILE, named or _quotes_a_mark(place))
     if not isinstance(value, str):
         return _INTENT
     if hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE):
@@ -149,13 +157,18 @@ def _described(name: Name, value: Json, said: Said, place: Place) -> Guess | Non
     secret = hint in SECRET_HINTS
     if said is Said.CHOICE or hint is Hint.AMOUNT:
         return _INTENT
-    if said in (Said.VOLATILE, Said.SEEMS_VOLATILE) and hint is not Hint.ONE_TIME:
+    stands_for_a_card = hint is Hint.OTHER_TOKEN and name.words[-1] == "nonce"
+    if said in (Said.VOLATILE, Said.SEEMS_VOLATILE) and hint is not Hint.ONE_TIME and not stands_for_a_card:
         of_a_record = hint is Hint.PLAIN and len(name.words) > 1 and name.words[-1] in ("id", "number")
-        return Guess(Kind.VOLATILE, doubtful=of_a_record and said is Said.SEEMS_VOLATILE)
+        return Guess(Kind.VOLATILE, doubtful=(of_a_record and said is Said.SEEMS_VOLATILE) or _quotes_a_mark(place))
     if said is Said.MENTIONS_VOLATILE and hint in (Hint.REFERENCE, Hint.OTHER_REFERENCE):
         return Guess(Kind.VOLATILE)
     if said is Said.NEW_SECRET or (hint is Hint.NEW_SECRET):
         return Guess(Kind.SET_SECRET)
+    if hint is Hint.VOLATILE and said in (Said.ONE_TIME, Said.ONE_TIME_INSTRUMENT) and "nonce" not in name.words:
+        return None  # Models reuse an idempotency key for other orders, whatever its description asks.
+    if said is Said.ONE_TIME_INSTRUMENT:
+        return Guess(Kind.ONE_TIME, _AUTHORISES.isdisjoint(name.words) or _is_code_acted_on(name, place))
     if said is Said.ONE_TIME or (said is Said.MENTIONS_ONE_TIME and secret):
         return Guess(Kind.ONE_TIME, _is_code_acted_on(name, place))
     if said is Said.REUSABLE:
@@ -183,19 +196,47 @@ def _neighbours(place: Place) -> list[Name]:
     return [read_name(key) for key, _ in zip(place.siblings, range(_NEIGHBOURS), strict=False)]
 
 
-def _has_target(place: Place) -> bool:
-    """Whether another field says what the call acts on."""
+def _has_target(place: Place, besides: frozenset[str] = frozenset()) -> bool:
+    """Whether another field says what the call acts on. `besides` are words in the names of those that do not."""
     return any(
         other.hint in (Hint.PLAIN, Hint.LABEL, Hint.TITLE, Hint.PLACE)
         and _NOT_TARGETS.isdisjoint(other.words[-1:])
+        and besides.isdisjoint(other.words)
         and not isinstance(value, bool | None)
         for other, value in zip(_neighbours(place), place.siblings.values(), strict=False)
     )
 
 
+def _lacks_its_record(place: Place) -> bool:
+    """Whether the call acts on something that no other field names. An account does not say which of its payments."""
+    on_a_record = not (_ACTS_ON.isdisjoint(place.tool[:1]) or _RECORDS.isdisjoint(map(singular, place.tool[1:])))
+    return not _has_target(place, _OWNERS if on_a_record else frozenset())
+
+
+def _quotes_a_mark(place: Place) -> bool:
+    """Whether an idempotency key or the like may be an earlier request's, given to say which one is meant."""
+    undoes = not _UNDOES.isdisjoint(place.tool[:1]) and not place.parent and _lacks_its_record(place)
+    return undoes or "idempotency" in place.tool or words(place.parent)[:1] in (("original",), ("previous",))
+
+
+def _is_instrument(name: Name, place: Place) -> bool:
+    """Whether a token or a code may stand for the card, coupon or device that the call uses."""
+    if not _AUTHORISES.isdisjoint(name.words):
+        return False
+    if not _INSTRUMENTS.isdisjoint(name.words) or name.words[-1:] == ("nonce",):
+        return True
+    if name.words not in (("token",), ("code",)):
+        return False
+    if place.parent and _ENVELOPES.isdisjoint(words(place.parent)):
+        return not any(other.hint is Hint.AMOUNT for other in _neighbours(place))
+    if "charge" in place.tool and not _has_target(place, _SELLERS):
+        return True
+    return not _INSTRUMENTS.isdisjoint(map(singular, place.tool)) and not _has_target(place, _OWNERS)
+
+
 def _holds_a_secret(place: Place) -> bool:
     """Whether a generic `value` is a secret, going by the tool or by the name that is stored with it."""
-    labels = (place.siblings.get(key) for key in ("name", "key", "field"))
+    labels = (label_in(place.siblings), place.siblings.get("key"), place.siblings.get("field"))
     if any(isinstance(label, str) and read_name(label).hint in SECRET_HINTS for label in labels):
         return True
     return any(singular(word) in ("secret", "password", "credential") for word in place.tool)
@@ -232,14 +273,17 @@ def _secret(name: Name, value: Json, place: Place) -> Guess:
     if hint is Hint.BARE_TOKEN:
         # With no other target, the token may be one: a card to charge, a device to notify, an asset to send.
         acted_on = not (_has_target(place) and _CHECKS.isdisjoint(place.tool))
-        doubtful = doubtful or several or acted_on or _may_be_an_asset(written, place)
+        doubtful = doubtful or several or acted_on or _is_instrument(name, place) or _may_be_an_asset(written, place)
     return Guess(Kind.TOKEN, doubtful or (hint is Hint.OTHER_TOKEN and not str(value).lower().startswith("bearer ")))
 
 
 def _is_code_acted_on(name: Name, place: Place) -> bool:
     """Whether a one-time code is what the call checks, delivers or ends, rather than its leave to do something else."""
-    if not _CHECKS.isdisjoint(place.tool[:1]):
+    if not _CHECKS.isdisjoint(place.tool[:1]) or _is_instrument(name, place):
         return True
+    if name.words[-2:] in (("auth", "code"), ("authorization", "code")):
+        # A card payment is captured or voided by the code of its authorisation.
+        return "authorization" in place.tool or (not _ACTS_ON.isdisjoint(place.tool) and _lacks_its_record(place))
     named = not set(map(singular, name.words)).isdisjoint(map(singular, place.tool[1:]))
     return named and not (_ENDS | _HANDS_OVER).isdisjoint(place.tool)
 
@@ -273,8 +317,9 @@ def _reference(name: Name, value: str, place: Place) -> Guess:
         # A call that makes a payment coins its reference; one that refunds a payment quotes it.
         return Guess(Kind.VOLATILE, doubtful=not (pays and around & {"to", "recipient", "payee", "destination"}))
     nested = bool(place.parent) and not pays and _ENVELOPES.isdisjoint(words(place.parent))
-    acted_on = not (_ACTS_ON.isdisjoint(place.tool) and "decision" not in around) and not _has_target(place)
-    return Guess(Kind.VOLATILE, nested or acted_on or _is_object_of_call(name, place))
+    quoted = not _QUOTED.isdisjoint(map(singular, words(place.parent))) and "create" not in place.tool
+    acted_on = not (_ACTS_ON.isdisjoint(place.tool) and "decision" not in around) and _lacks_its_record(place)
+    return Guess(Kind.VOLATILE, nested or quoted or acted_on or _is_object_of_call(name, place))
 
 
 def _looks_generated(value: str) -> bool:

@@ -26,6 +26,7 @@ class Said(Enum):
     MENTIONS_VOLATILE = auto()  # "the order's number, used to detect duplicates"
     TEXT = auto()
     ONE_TIME = auto()
+    ONE_TIME_INSTRUMENT = auto()  # "a single-use token for the card": spent, but also what the call acts on
     MENTIONS_ONE_TIME = auto()
     REUSABLE = auto()
     TOKEN = auto()
@@ -109,7 +110,10 @@ _GENERIC_HEAD = re.compile(
 _EXISTING = re.compile(
     r"\b(?:existing|original|previous|earlier|git|branch|commit|sha)\b"
     r"|\bto (?:cancel|approve|reject|deny|delete|refund|update|revoke|void|close|look up|fetch|remove|reverse|pay)\b"
+    r"|\b(?:being|to be) (?:paid|refunded|cancel+ed|approved|captured|settled|reversed|voided)\b"
 )
+_PURPOSE = re.compile(r"\bso\b|\b(?:prevent|avoid|ensur)")
+_INSTRUMENT = re.compile(r"\b(?:card|coupon|voucher|promo|bank account|payment (?:method|source|information|details))")
 _ASSET = re.compile(r"\b(?:ticker|symbol|currency|(?:contract|mint|token) address)\b")
 _ONCE = re.compile(
     r"single[- ]use|one[- ]time|one[- ]use|\botp\b|(?:used?|valid|redeemed|spent) (?:only |exactly |just )?once"
@@ -137,7 +141,13 @@ def _read(description: str) -> Said:
     head = _HEAD_END.split(text, 1)[0].strip()
     once = bool(_ONCE.search(text)) and not _NOT_ONCE.search(text)
     existing = _EXISTING.search(text.partition(". ")[0])
-    if _FRESH.search(text) and not existing and not re.search(r"\b(?:not|also)\b[^.]{0,20}idem", text):
+    named = _CREDENTIAL.search(head.split(",")[0]) or _CREDENTIAL.search(head)
+    # A one-time token is new for each request too, and may be said to prevent duplicates.
+    spendable = once and named and not named[0].startswith("key") and not re.search(r"idempoten|de-?dup", text)
+    fresh = _FRESH.search(text) and not spendable
+    # "Idempotency key, so that an earlier attempt is not repeated" does not point at that attempt.
+    quoted = existing and not _PURPOSE.search(text, 0, existing.start())
+    if fresh and not quoted and not re.search(r"\b(?:not|also)\b[^.]{0,20}idem", text):
         if not _GENERIC_HEAD.fullmatch(head):
             return Said.MENTIONS_VOLATILE
         return Said.VOLATILE if re.search(r"idempoten|de-?dup|nonce", head) else Said.SEEMS_VOLATILE
@@ -145,9 +155,9 @@ def _read(description: str) -> Said:
         return Said.CHOICE
     if _NEW_SECRET.search(head):
         return Said.NEW_SECRET
-    named = _CREDENTIAL.search(head.split(",")[0]) or _CREDENTIAL.search(head)
     if once and (named or _ONCE_ALONE.search(text)):
-        return Said.ONE_TIME
+        instrument = _INSTRUMENT.search(text) and not re.search(r"approv|authori[sz]", text)
+        return Said.ONE_TIME_INSTRUMENT if instrument else Said.ONE_TIME
     if _API_KEY.search(head) or (named and _NOT_ONCE.search(text)):
         return Said.REUSABLE
     if read_name(head).hint is Hint.ONE_TIME and not _NOT_ONCE.search(text):

@@ -416,3 +416,79 @@ def test_a_mark_or_a_secret_that_the_call_may_act_on_is_not_ignored(tool, rest, 
 )
 def test_a_mark_or_a_secret_that_only_goes_with_the_call_is_ignored(tool, rest, name, values):
     assert judge(*({**rest, name: value} for value in values), tool=tool).likeness is SAME
+
+
+@pytest.mark.parametrize(
+    ("tool", "rest", "name", "description"),
+    [
+        ("charge", {"amount": 5}, "card_token", "Single-use token"),
+        ("charge", {"amount": 5, "shop": "s"}, "instrument", "A one-time token for the customer's card"),
+        ("charge", {"amount": 5, "merchant_id": "m"}, "token", ""),
+        ("sale", {"amount": 5}, "paymentMethodNonce", "One-time-use reference"),
+        ("sale", {"amount": 5}, "paymentMethodNonce", "The nonce from the client"),
+        ("apply_coupon", {"order_id": 7}, "code", "Single-use coupon code"),
+        ("attach_card", {"customer_id": "c"}, "token", ""),
+        ("capture", {"amount": 5}, "auth_code", ""),
+        ("void_authorization", {"terminal": "t"}, "authorization_code", ""),
+        ("cancel_transfer", {"account_id": "a"}, "reference", ""),
+        ("approve_payout", {"org": "o"}, "request_id", ""),
+        ("settle", {"amount": 5}, "reference", ""),
+        ("cancel_payment", {"reason": "Sent twice"}, "idempotency_key", ""),
+    ],
+)
+def test_a_token_or_a_mark_that_picks_the_card_or_the_payment_is_not_ignored(tool, rest, name, description):
+    calls = ({**rest, name: value} for value in (ONE, TWO))
+    assert judge(*calls, tool=tool, schema=described(name, description)).likeness is UNSURE
+
+
+@pytest.mark.parametrize(
+    ("holder", "name", "rest"),
+    [
+        ("payment_method", "token", {"type": "card"}),
+        ("payment_method", "nonce", {}),
+        ("invoice", "reference", {"amount": 5}),
+        ("original", "idempotency_key", {}),
+    ],
+)
+def test_a_token_or_a_mark_that_names_the_object_around_it_is_not_ignored(holder, name, rest):
+    assert changed(holder, {**rest, name: ONE}, {**rest, name: TWO}, tool="pay") is UNSURE
+
+
+@pytest.mark.parametrize(
+    ("tool", "rest", "name", "description"),
+    [
+        ("issue_card", {"user": "kim"}, "approval_token", "Single-use token for this card"),
+        ("cancel_payment", {"payment_id": 7}, "idempotency_key", ""),
+        ("delete_data", {"customer": "kim"}, "request_id", ""),
+        ("pay", {"to": "Bob"}, "idempotencyReference", ""),
+        ("pay", {"to": "Bob"}, "idempotency_key_header", ""),
+        ("pay", {"to": "Bob"}, "key", "Idempotency key, so that a previous attempt is not repeated"),
+    ],
+)
+def test_a_mark_is_still_ignored_beside_the_calls_target(tool, rest, name, description):
+    calls = ({**rest, name: value} for value in (ONE, TWO))
+    assert judge(*calls, tool=tool, schema=described(name, description)).likeness is SAME
+
+
+@pytest.mark.parametrize("shape", [lambda n, v: {n: v}, lambda n, v: [[n, v]], lambda n, v: [{"Name": n, "Value": v}]])
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [("Idempotency-Key", SAME), ("PayPal-Request-Id", SAME), ("Original-Request-Id", DIFFERENT), ("Payee", DIFFERENT)],
+)
+def test_a_header_has_its_role_in_any_shape(shape, header, expected):
+    assert changed("headers", shape(header, ONE), shape(header, TWO)) is expected
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "expected"),
+    [
+        ("url", "https://x.io/pay?to=bob&idempotency_key={}", UNSURE),
+        ("url", "https://x.io/pay?approvalToken={}&to=bob", UNSURE),
+        ("headers", "Idempotency-Key: {}", UNSURE),
+        ("url", "https://x.io/pay?to={}&idempotency_key=1", DIFFERENT),
+        ("callback_url", "https://x.io/done?nonce={}", DIFFERENT),
+    ],
+)
+def test_a_fresh_mark_inside_a_string_does_not_make_a_new_action(name, written, expected):
+    assert changed(name, written.format(ONE), written.format(TWO)) is expected
+    assert changed(name, written.format(ONE), written.format(ONE)) is SAME

@@ -26,7 +26,17 @@ def spent(value):
 
 
 @pytest.mark.parametrize(
-    "name", ["approval_token", "approvalToken", "OTP", "mfa-code", "one_time_password", "2fa_code"]
+    "name",
+    [
+        "approval_token",
+        "approvalToken",
+        "OTP",
+        "mfa-code",
+        "one_time_password",
+        "2fa_code",
+        "twoFactorCode",
+        "otp_value",
+    ],
 )
 def test_a_name_can_say_one_time(name):
     assert kinds({name: "123456"}) == {name: True}
@@ -139,3 +149,30 @@ def test_padding_hides_no_credential():
 
 def test_prose_has_few_sightings():
     assert len(sightings("act", {"to": "kim", "body": "The parcel left the depot today. " * 3000}, KEY)) == 2
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"url": f"https://x.io/pay?to=bob&approval_token={quote(TOKEN + '/')}"},
+        {"headers": [f"X-Approval-Token: {TOKEN}/"]},
+        {"headers": [["X-Approval-Token", TOKEN + "/"]]},
+        {"Headers": [{"Name": "X-Approval-Token", "Value": TOKEN + "/"}]},
+    ],
+)
+def test_a_one_time_token_is_spent_in_a_url_and_in_any_shape_of_header(arguments):
+    assert [(each.fingerprint, each.one_time) for each in carried(arguments)] == [(spent(TOKEN + "/"), True)]
+    assert kinds(arguments, reusable=list(arguments)) == {}
+
+
+@pytest.mark.parametrize("name", ["link", "callback_url", "body"])
+def test_a_link_that_is_only_handed_on_spends_nothing(name):
+    assert kinds({name: f"https://x.io/reset?reset_token={TOKEN}"}) == {}
+
+
+@pytest.mark.parametrize(
+    "description", ["One-time approval code; get a new one for each request", "Single-use token to prevent duplicates"]
+)
+def test_a_one_time_token_is_not_taken_for_an_idempotency_key(description):
+    schema = {"additionalProperties": {"description": description}}
+    assert kinds({"proof": TOKEN, "client_token": TOKEN + "x"}, schema=schema) == {"proof": True}

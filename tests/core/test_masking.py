@@ -121,3 +121,9 @@ def test_arguments_for_a_retry_keep_everything_but_credentials():
         arguments, profile_call("act", arguments, None, KEY), ToolPolicy(reusable=("grants",))
     )
     assert stripped == {**kept, "auth": {"user": "kim"}, "grants": [None, None]}
+
+
+def test_a_secret_header_is_masked_in_any_shape():
+    headers = [["X-OTP", "482913"], ["Accept", "text/csv"], {"Name": "X-OTP", "Value": "482913"}]
+    masked = [["X-OTP", "*"], ["Accept", "text/csv"], {"Name": "X-OTP", "Value": "*"}]
+    assert shown({"headers": headers}) == starred(mask_value({"headers": headers}, KEY, ())) == {"headers": masked}

@@ -10,7 +10,7 @@ import tomli_w
 import yaml
 
 from fence.core.jsontext import Json
-from fence.core.policy import InvalidPolicy, Policy
+from fence.core.policy import ROLE_LISTS, InvalidPolicy, Policy
 from fence.errors import Refused
 
 FORMATS = ("yaml", "toml", "json")
@@ -38,6 +38,19 @@ _HINTS = {
         (r"'", "Use double quotes."),
     ),
 }
+_QUOTED_KEY = re.compile(r'\["(?:[^"\\]|\\.)*"\]')
+# Ways to write a field path that would name no field.
+_PATH_MISTAKES = (
+    (r"^(\$[.\[]|/)", 'Start with the argument\'s name and join with dots, as in "payee.account".'),
+    (r",", "Give each field as an item of its own."),
+    (r"\['", 'A key in brackets takes double quotes, as in labels["app.kind"].'),
+    (r"[^.\[]\*|\*[^.\[\]]", "A star stands for one whole key or index, as in items.*.sku."),
+    (
+        r"\[(?![0-9]*\]|\*\])|^[^\[]*\]",
+        'Brackets hold an index, nothing, or a key in quotes, as in items[0] or a["b.c"].',
+    ),
+    (r"^\.|\.\.|\.$", "Put a name on both sides of each dot."),
+)
 
 
 class _Mistake(Exception):
@@ -59,7 +72,9 @@ def read_policy(text: str, format: str | None = None) -> dict[str, Json]:
             name = unicodedata.name(pasted[0]).lower()
             raise _Mistake(pasted.start(), f"This is a {name}. Type a plain space, quote or hyphen instead.")
         try:
-            return Policy.parse(_READERS[format](text)).document()
+            policy = Policy.parse(_READERS[format](text))
+            _check_for_dead_rules(policy)
+            return policy.document()
         except InvalidPolicy as error:
             dotted = format == "toml" and "unknown setting. Use" in error.problem
             hint = ' A tool with a dot in its name needs quotes: [tools."a.b"].' if dotted else ""
@@ -70,6 +85,25 @@ def read_policy(text: str, format: str | None = None) -> dict[str, Json]:
         line, column = text.count("\n", 0, mistake.offset) + 1, mistake.offset - text.rfind("\n", 0, mistake.offset)
         detail = f"Line {line}, column {column}: {mistake.problem}"
         raise Refused(400, "invalid_policy", detail, line=line, column=column) from None
+
+
+def _check_for_dead_rules(policy: Policy) -> None:
+    """Rules that are well formed but could never apply, so that their author would trust them in vain."""
+    for tool, rules in policy.tools.items():
+        if re.search(r"[,|]", tool):
+            problem = 'this would be one tool\'s name. Give each tool its own entry, or use a glob such as "pay_*".'
+            raise InvalidPolicy(("tools", tool), problem)
+        for setting in (*ROLE_LISTS, "unique_by"):
+            for path in rules.get(setting, ()):
+                bare = _QUOTED_KEY.sub("[]", path)
+                if advice := next((advice for pattern, advice in _PATH_MISTAKES if re.search(pattern, bare)), None):
+                    raise InvalidPolicy(("tools", tool, setting), f"{path!a} is not a field path. {advice}")
+        guards = [
+            name for name in ("approval", "unique_by", "single_use") if rules.get(name) not in (None, "never", ())
+        ]
+        if guards and policy.for_tool(tool).read_only:
+            problem = "a read-only tool always runs, so this would never apply. Remove it, or set read_only to false."
+            raise InvalidPolicy(("tools", tool, guards[0]), problem)
 
 
 def write_policy(document: dict[str, Json], format: str) -> str:

@@ -46,6 +46,14 @@ def test_yaml_anchors_and_merges_work():
         ("tools:\n  a: \x01\n", 2, "control character"),
         ("tool:\n  ship: {}\n", 1, "Did you mean 'tools'?"),
         ('tools:\n  ship:\n    volatile: ["batch "]\n', 3, "expected a field path"),
+        ('tools:\n  ship:\n    unique_by: ["order, line"]\n', 3, "an item of its own"),
+        ("tools:\n  ship:\n    unique_by: [$.order.id]\n", 3, "the argument's name"),
+        ("tools:\n  ship:\n    unique_by: [order..id]\n", 3, "each dot"),
+        ('tools:\n  ship:\n    single_use: ["*_token"]\n', 3, "one whole key"),
+        ('tools:\n  ship:\n    single_use: ["headers[X-Grant]"]\n', 3, "Brackets hold"),
+        ("tools:\n  ship:\n    single_use:\n    - headers['X-Grant']\n", 3, "double quotes"),
+        ("tools:\n  ship, refund: {approval: always}\n", 2, "its own entry"),
+        ("tools:\n  get_*: {read_only: true}\n  get_payout:\n    approval: always\n", 4, "never apply"),
         ("# nothing\n", 1, "empty"),
         ("tools: &loop\n  a: *loop\n", 1, "nested too deeply"),
         ('[tools.a]\ntext = ["ship"]\nforks = "deny"\n[tools.ship]\nforks = "never"\n', 5, "agent, review, deny"),
@@ -63,6 +71,13 @@ def test_a_mistake_gets_its_line_and_advice(text, line, advice):
 
     assert refusal.value.extra["line"] == line
     assert advice in str(refusal.value)
+
+
+def test_every_documented_path_is_taken_and_a_general_guard_may_exempt_reads():
+    paths = ["a.b", "a[].b", "a.*.b", "a[*].b", "a[0][1]", "*", 'a["x.y, *z"].b', "First Name", "$filter"]
+    document = {"tools": {"*": {"intent": paths, "approval": "always"}, "get_*": {"read_only": True}}}
+
+    assert read_policy(write_policy(document, "json")) == document
 
 
 def test_aliases_cannot_blow_a_small_file_up():

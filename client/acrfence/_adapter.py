@@ -337,6 +337,7 @@ class Step:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        self._nest.scope.admitted = self.tool if self.answer else None
         try:
             with self._nest.entered():
                 yield

@@ -32,7 +32,7 @@ import os
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -73,17 +73,23 @@ class Core:
         self._retry_for, self._wait_timeout = retry_for, wait_timeout
         self._spool = Spool(spool, key.id)
         self._renewer = Renewer(self._renew)
+        # Permits that cancelled callers may yet be granted, each with its thread, until they have been given back.
+        self._abandoned: dict[Future[None], str] = {}
         _CORES.add(self)
 
     def ask(self, call: Call) -> Answer:
+        if pending := self._giving_back(call):
+            wait(pending, self._http.timeout)
         return self._ask(call, self._retry_until())
 
     async def ask_async(self, call: Call) -> Answer:
+        if pending := self._giving_back(call):
+            await asyncio.wait([asyncio.wrap_future(each) for each in pending], timeout=self._http.timeout)
         future = self.offload.start(partial(self._ask, call, self._retry_until()))
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            future.add_done_callback(self._abandon)
+            self._abandon(future, call.thread)
             raise
 
     def admit(self, call: Call, *, hold_timeout: float = 0) -> Answer:
@@ -267,10 +273,25 @@ class Core:
             self._renewer.add(answer.lease)
         return answer
 
-    def _abandon(self, asked: Future[Answer]) -> None:
+    def _abandon(self, asked: Future[Answer], thread: str) -> None:
         """The caller was cancelled while asking, so a permit will certainly not be used."""
-        if not asked.cancelled() and asked.exception() is None:
-            self.report_soon(asked.result(), "failed")
+        returned: Future[None] = Future()
+        self._abandoned[returned] = thread
+
+        def give_back() -> None:
+            try:
+                if not asked.cancelled() and asked.exception() is None:
+                    self.report(asked.result(), "failed")
+            finally:
+                self._abandoned.pop(returned, None)
+                returned.set_result(None)
+
+        returned.set_running_or_notify_cancel()
+        asked.add_done_callback(lambda _: self.offload.start(give_back))
+
+    def _giving_back(self, call: Call) -> list[Future[None]]:
+        """Nobody holds an abandoned permit's receipt, so until it is back it looks like a forgotten effect."""
+        return [returned for returned, thread in self._abandoned.copy().items() if thread == call.thread]
 
     def _confirm(self, answer: Answer) -> bool:
         if lease := answer.lease:
@@ -348,6 +369,7 @@ def _reset_after_fork() -> None:
     for core in _CORES:
         for part in (core._http, core._spool, core._renewer, core.offload):
             part.reset()
+        core._abandoned.clear()
 
 
 _CORES: weakref.WeakSet[Core] = weakref.WeakSet()

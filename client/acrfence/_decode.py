@@ -1,4 +1,4 @@
-"""Recorded JSON as the type that a tool declares. Only classes named by that declaration are ever built."""
+"""Recorded JSON as the type that a tool declares. Only the classes that it names, and their subclasses, are built."""
 
 import base64
 import copy
@@ -44,6 +44,8 @@ def revise(own: Any, encoded: Json, wanted: Json, hint: Any = Any) -> Any:
     if isinstance(encoded, dict) and isinstance(wanted, dict):
         fields = _encode.members(own)
         parts = own if fields is None else fields
+        if fields is not None and encoded.get(CLASS) == wanted.get(CLASS):
+            encoded, wanted = ({name: each[name] for name in each if name != CLASS} for each in (encoded, wanted))
         if all(name in parts for name in encoded):
             hints = _member_hints(hint if fields is None else type(own))
             revised = {name: revise(parts.get(name), encoded.get(name), wanted[name], hints[name]) for name in wanted}
@@ -102,15 +104,51 @@ def field_hints(kind: Any) -> dict[str, Any] | None:
     return hints
 
 
-def has_choice(hint: Any, seen: tuple[Any, ...] = ()) -> bool:
-    """Whether the hint holds a union of several records, which their JSON alone may not tell apart."""
+def named_in_argument(hint: Any) -> _encode.Named:
+    """`Debit(5)` and `Credit(5)` are two actions, so a record names its class unless the hint leaves no other."""
+    declared, rivals = set[Any](), set[Any]()
+    for part in _parts(hint, []):
+        if field_hints(kind := get_origin(part) or part) is not None:
+            declared.add(kind)
+        records = [get_origin(each) or each for each in map(bare, get_args(part)) if get_origin(part) in UNIONS]
+        if len(records := [each for each in records if field_hints(each) is not None]) > 1:
+            rivals.update(records)
+    return lambda kind: kind not in declared or kind in rivals
+
+
+def named_in_result(hint: Any) -> _encode.Named:
+    """A record names its class where the hint is a union, or is only a base of that class."""
+    declared = tuple(kind for part in _parts(hint, []) if field_hints(kind := get_origin(part) or part) is not None)
+    choice = _has_choice(hint)
+    return lambda kind: choice or (kind not in declared and any(base in declared for base in kind.__mro__))
+
+
+def _parts(hint: Any, found: list[Any]) -> list[Any]:
+    """The hint and every hint inside it."""
     hint = bare(hint)
-    if hint in seen:
-        return False
-    parts = [*get_args(hint), *(field_hints(hint) or {}).values()]
-    if get_origin(hint) in UNIONS and sum(part is not type(None) for part in parts) > 1:
-        return True
-    return any(has_choice(part, (*seen, hint)) for part in parts)
+    if hint not in found:
+        found.append(hint)
+        for part in (*get_args(hint), *(field_hints(get_origin(hint) or hint) or {}).values()):
+            _parts(part, found)
+    return found
+
+
+def _has_choice(hint: Any) -> bool:
+    """Whether the hint holds a union of several records, which their JSON alone may not tell apart."""
+    unions = (get_args(part) for part in _parts(hint, []) if get_origin(part) in UNIONS)
+    return any(sum(choice is not type(None) for choice in choices) > 1 for choices in unions)
+
+
+def _descendant(kind: Any, recorded: Json) -> Any:
+    """The class that a record names, if that is this one or exactly one of its loaded subclasses."""
+    name = recorded.get(CLASS) if isinstance(recorded, dict) else None
+    if name is None or not isinstance(kind, type) or kind.__name__ == name or field_hints(kind) is None:
+        return kind
+    family = [kind]
+    for member in family:
+        family += type.__subclasses__(member)
+    found = {member for member in family if member.__name__ == name}
+    return found.pop() if len(found) == 1 else kind
 
 
 def is_plain(hint: Any) -> bool:
@@ -194,8 +232,8 @@ def _decode(recorded: Json, hint: Any) -> Any:
         return matches[0]
     if kind in (Any, object) or not isinstance(kind, type):
         return _untag(recorded)
-    if (hints := field_hints(kind)) is not None:
-        bound = dict(zip(getattr(kind, "__parameters__", ()), parts, strict=False))
+    bound = dict(zip(getattr(kind, "__parameters__", ()), parts, strict=False)) if parts else {}
+    if (hints := field_hints(kind := _descendant(kind, recorded))) is not None:
         return _record(recorded, kind, {name: _substitute(field, bound) for name, field in hints.items()})
     if issubclass(kind, abc.Mapping):
         return _mapping(recorded, kind, *(parts if len(parts) == 2 else (Any, Any)))
@@ -219,7 +257,9 @@ def _union(recorded: Json, choices: tuple[Any, ...]) -> Any:
     """Try first the member that the value already is, or that it names."""
     own = recorded.get(CLASS) if isinstance(recorded, dict) else None
     own = own or type(_untag(recorded)).__name__
-    for choice in sorted(choices, key=lambda choice: getattr(bare(choice), "__name__", None) != own):
+    for choice in sorted(
+        choices, key=lambda choice: getattr(_descendant(bare(choice), recorded), "__name__", None) != own
+    ):
         with suppress(Undecodable):
             return value(recorded, choice)
     raise Undecodable("no member of the union fits")

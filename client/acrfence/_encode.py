@@ -10,7 +10,7 @@ import dataclasses
 import math
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -26,12 +26,15 @@ from acrfence._errors import InvalidArguments
 from acrfence._json import Json
 
 TAG = "$acrfence1"
-# Names the class of a record whose declared type is a union. It is only ever compared, never imported.
+# Names the class of a record that its declared type leaves open. It is only ever compared, never imported.
 CLASS = "$acrfence1.class"
 AS_TEXT = (UUID, PurePath, Fraction, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 
 # The fence allows 64 levels in a body, and the body itself takes some.
 _DEPTH = 60
+
+# Whether a record of this class carries the class's name.
+Named = Callable[[type], bool]
 
 
 class Unencodable(Exception):
@@ -42,15 +45,15 @@ def arguments(values: Mapping[str, Any]) -> dict[str, Json]:
     return {name: argument(name, value) for name, value in values.items()}
 
 
-def argument(name: str, value: Any) -> Json:
+def argument(name: str, value: Any, *, named: Named | None = None) -> Json:
     try:
-        return _ARGUMENTS.encode(value, 0)
+        return (_Encoder(tagged=False, named=named) if named else _ARGUMENTS).encode(value, 0)
     except Unencodable as error:
         raise InvalidArguments(f"The call was not run: argument {name!r} cannot be recorded, as {error}.") from None
 
 
-def result(value: Any, *, named: bool = False) -> Json:
-    """Raises Unencodable. With `named`, records carry the name of their class."""
+def result(value: Any, *, named: Named | None = None) -> Json:
+    """Raises Unencodable."""
     return _Encoder(tagged=True, named=named).encode(value, 0)
 
 
@@ -72,7 +75,7 @@ def members(value: Any) -> dict[str, Any] | None:
 @dataclasses.dataclass(frozen=True)
 class _Encoder:
     tagged: bool
-    named: bool = False
+    named: Named | None = None
 
     def encode(self, value: Any, depth: int) -> Json:
         if value is None or type(value) in (str, int, bool):
@@ -92,7 +95,7 @@ class _Encoder:
         if getattr(value, "__pydantic_root_model__", False):
             return self.encode(fields["root"], depth + 1)
         record = self._mapping(fields, depth + 1)
-        return {**record, CLASS: type(value).__name__} if self.named else record
+        return {**record, CLASS: type(value).__name__} if self.named and self.named(type(value)) else record
 
     def _mapping(self, value: Mapping[Any, Any], depth: int) -> Json:
         if all(type(key) is str for key in value) and not (self.tagged and (TAG in value or CLASS in value)):

@@ -4,6 +4,7 @@ import functools
 import inspect
 import logging
 import os
+import threading
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import Any, Self, TypeVar, overload
@@ -48,8 +49,7 @@ class Fence:
         spool_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         _check_on_hold(on_hold)
-        if not (timeout > 0 and all(seconds >= 0 for seconds in (hold_timeout, wait_timeout, retry_for))):
-            raise ConfigurationError("timeout must be positive, and the other times must not be negative.")
+        _check_times(timeout=timeout, hold_timeout=hold_timeout, wait_timeout=wait_timeout, retry_for=retry_for)
         self._core = Core(
             _settings.fence_url(url),
             AgentKey.parse(_settings.required("ACRFENCE_KEY", key, "`acrfence enroll NAME` prints one.")),
@@ -175,6 +175,8 @@ class Fence:
 
     def _wrap(self, tool: Tool, on_hold: OnHold | None) -> Callable[..., Any]:
         def fenced(*args: Any, **kwargs: Any) -> Any:
+            if self._threads.take_permit(tool.name):
+                return tool.function(*args, **kwargs)
             with _Invocation(self, tool, tool.bind(args, kwargs)) as it:
                 patience = self._patience(on_hold, it.scope.thread._on_hold)
                 answer = it.answer = self._core.admit(it.call, hold_timeout=patience)
@@ -187,6 +189,8 @@ class Fence:
 
     def _wrap_async(self, tool: Tool, on_hold: OnHold | None) -> Callable[..., Any]:
         async def fenced(*args: Any, **kwargs: Any) -> Any:
+            if self._threads.take_permit(tool.name):
+                return await tool.function(*args, **kwargs)
             with _Invocation(self, tool, tool.bind(args, kwargs)) as it:
                 patience = self._patience(on_hold, it.scope.thread._on_hold)
                 answer = it.answer = await self._core.admit_async(it.call, hold_timeout=patience)
@@ -255,6 +259,14 @@ class _Invocation:
             f"{self.call.tool} returned an unfinished {type(result).__name__}. "
             "Put @fence.tool directly on the function that does the work."
         )
+
+
+def _check_times(**times: object) -> None:
+    for name, seconds in times.items():
+        if not isinstance(seconds, int | float) or not seconds >= 0:
+            raise ConfigurationError(f"{name} must be a number of seconds that is not negative, not {seconds!r}.")
+        if name == "timeout" and not 0 < seconds <= threading.TIMEOUT_MAX / 2:
+            raise ConfigurationError(f"timeout must be positive and finite, not {seconds!r}.")
 
 
 def _check_on_hold(choice: object) -> None:

@@ -39,6 +39,8 @@ class Scope:
     def __init__(self, thread: "Thread", receipts: Iterable[str], prefix: Path) -> None:
         self.thread, self.receipts, self.prefix = thread, list(receipts), prefix
         self.ended = False
+        # The tool whose permit an adapter holds, if this is the inside of that call.
+        self.admitted: str | None = None
         self._lock = threading.Lock()
         self._turn, self._active = "", 0
 
@@ -68,6 +70,14 @@ class Scope:
             )
             self.thread._calls.append(record)
 
+    def take_permit(self, tool: str) -> bool:
+        """Whether an adapter has admitted this very call. Asked again, the fence would find it in its own way."""
+        with self._lock:
+            if self.admitted != tool:
+                return False
+            self.admitted = None
+            return True
+
     def add(self, receipt: str) -> None:
         with self._lock:
             self.receipts = [*self.receipts, receipt]
@@ -79,6 +89,10 @@ class Threads:
     def __init__(self) -> None:
         self.current: ContextVar[Scope | None] = ContextVar("acrfence.scope", default=None)
         self.open: set[Thread] = set()
+
+    def take_permit(self, tool: str) -> bool:
+        scope = self.current.get()
+        return scope is not None and not scope.ended and scope.take_permit(tool)
 
     def scope(self, tool: str, default_name: str) -> Scope:
         scope = self.current.get()

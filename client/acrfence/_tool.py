@@ -78,7 +78,11 @@ class Tool:
 
     @functools.cached_property
     def encode_result(self) -> Callable[[Any], Json]:
-        return functools.partial(_encode.result, named=_decode.has_choice(self._hints["return"]))
+        return functools.partial(_encode.result, named=_decode.named_in_result(self._hints["return"]))
+
+    @functools.cached_property
+    def _named(self) -> dict[str, _encode.Named]:
+        return {name: _decode.named_in_argument(self._hints[name]) for name in self._signature.parameters}
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         try:
@@ -92,16 +96,17 @@ class Tool:
         for name, parameter in self._signature.parameters.items():
             if name in self._excluded:
                 continue
+            encode = functools.partial(_encode.argument, named=self._named[name])
             if parameter.kind is parameter.VAR_KEYWORD:
                 extra = {key: item for key, item in bound.arguments.get(name, {}).items() if key not in self._excluded}
                 if clash := extra.keys() & values.keys():
                     raise InvalidArguments(f"The call was not run: {min(clash)!r} names two arguments.")
-                values.update(_encode.arguments(extra))
+                values.update({key: encode(key, item) for key, item in extra.items()})
             elif name in bound.arguments:
-                values[name] = _encode.argument(name, bound.arguments[name])
+                values[name] = encode(name, bound.arguments[name])
             elif parameter.default is not parameter.empty:
                 with suppress(InvalidArguments):  # A sentinel: the same on every call that leaves it out.
-                    values[name] = _encode.argument(name, parameter.default)
+                    values[name] = encode(name, parameter.default)
         if self._identity:
             receiver = bound.arguments[self._receiver] if self._receiver else self.function.__self__  # type: ignore[attr-defined]
             values["self"] = _encode.arguments({name: getattr(receiver, name) for name in self._identity})

@@ -381,3 +381,20 @@ def test_a_plain_node_with_nowhere_to_keep_receipts_is_refused(world):
 
 def test_the_manual_runs(world):
     assert run_page("langgraph.md", model=Scripted())["books"] == [("Bob", 500), ("Carol", 20)]
+
+
+def test_a_tool_that_is_also_decorated_is_fenced_once(world):
+    paid = []
+
+    @world.fence.tool
+    def wire(to: str, approval_token: str) -> str:
+        """Pay someone."""
+        paid.append(to)
+        return "sent"
+
+    agent = agent_of(world, [wire])
+    agent.invoke(ask(["wire", {"to": "Bob", "approval_token": secrets.token_hex(16)}]), CONFIG)
+    travel(agent, "model")
+    agent.invoke(ask(["wire", {"to": "Bob", "approval_token": secrets.token_hex(16)}]), CONFIG)
+
+    assert paid == ["Bob", "Bob"]

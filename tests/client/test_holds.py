@@ -227,3 +227,23 @@ def test_a_safe_retry_uses_the_recorded_values_and_the_callers_credentials(world
     attempt(new := "the-new-secret-0123456789")
     ([order], nonce, headers), retry = seen
     assert retry == ([Order(Decimal("1.10"), order.idempotency_key, new)], nonce, headers | {"api_key": new})
+
+
+def test_a_call_cancelled_before_its_permit_arrives_does_not_hold_the_next(world, relay):
+    fence, cancelled = world.fence(relay.url), threading.Event()
+    relay.faults["calls"] = [lambda: cancelled.wait(60) and time.sleep(0.3)]
+
+    @fence.tool
+    async def pay(to: str) -> str:
+        return to
+
+    async def main():
+        async with fence.thread("job", receipts=[]):
+            task = asyncio.create_task(pay("Bob"))
+            await asyncio.to_thread(eventually, lambda: relay.answers)
+            task.cancel()
+            await asyncio.wait([task])
+            cancelled.set()
+            return await pay("Carol")
+
+    assert asyncio.run(main()) == "Carol"

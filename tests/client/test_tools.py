@@ -183,3 +183,25 @@ def test_an_exception_crosses_a_process_boundary_whole():
 )
 def test_secrets_in_the_command_line_are_masked(words, expected):
     assert _process.mask_command(words) == expected
+
+
+@pytest.mark.parametrize("time", [{"hold_timeout": None}, {"retry_for": "5"}, {"timeout": 0}, {"timeout": 1e999}])
+def test_a_time_that_is_no_number_of_seconds_is_refused_by_name(time):
+    with pytest.raises(ConfigurationError, match=f"^{next(iter(time))} must"):
+        Fence("http://127.0.0.1:1", KEY, **time)
+
+
+def test_records_of_two_classes_are_two_actions(world):
+    @dataclass
+    class Debit:
+        amount: int
+
+    @dataclass
+    class Credit:
+        amount: int
+
+    @world.fence().tool
+    def post(entry: Debit | Credit) -> str:
+        return type(entry).__name__
+
+    assert [post(Debit(5)), post(Credit(5))] == ["Debit", "Credit"]

@@ -1,6 +1,7 @@
 """Arguments are encoded exactly or refused, and a result comes back as the type that was declared."""
 
 import enum
+import functools
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -34,6 +35,11 @@ class Paid:
 class Declined:
     amount: Decimal
     then: None = None
+
+
+@dataclass(frozen=True)
+class Refunded(Paid):
+    pass
 
 
 @dataclass
@@ -78,7 +84,7 @@ def invoice(secret="a", hidden=b"\xff"):
 
 
 def replay(value, hint=Any):
-    sent = _json.dumps(_encode.result(value, named=_decode.has_choice(hint)))
+    sent = _json.dumps(_encode.result(value, named=_decode.named_in_result(hint)))
     return _decode.value(_json.loads(jsontext.dumps(jsontext.loads(sent))), hint)
 
 
@@ -100,6 +106,8 @@ def replay(value, hint=Any):
         (Paid(Decimal(1), Paid(Decimal("2.50"))), Paid),
         (Declined(Decimal(1)), Paid | Declined),
         ([Declined(Decimal(1)), None, Paid(Decimal(1))], list[Paid | Declined | None]),
+        (Refunded(Decimal(1)), Paid),
+        (Refunded(Decimal(1)), Declined | Paid),
         ("5", Decimal | str),
         (Decimal(5), str | Decimal),
         (Cents(5), Cents),
@@ -180,3 +188,21 @@ def containing_itself():
 def test_an_argument_without_an_exact_form_is_refused_by_name(value):
     with pytest.raises(InvalidArguments, match="'order'"):
         _encode.arguments({"order": value})
+
+
+@pytest.mark.parametrize("hint", [Paid | Declined, Paid | Refunded, Paid, Any])
+def test_records_with_equal_fields_are_told_apart_by_their_class(hint):
+    named = _decode.named_in_argument(list[hint])
+    records = (Paid(Decimal(1)), Declined(Decimal(1)), Refunded(Decimal(1)))
+    assert len({_json.dumps(_encode.argument("it", [each], named=named)) for each in records}) == 3
+
+
+def test_an_argument_of_the_one_declared_class_does_not_name_it():
+    named = _decode.named_in_argument(Paid | None)
+    assert _encode.argument("it", Paid(Decimal(1)), named=named) == {"amount": 1, "then": None}
+
+
+def test_a_safe_retry_keeps_the_class_of_a_record():
+    encode = functools.partial(_encode.argument, "it", named=_decode.named_in_argument(Paid))
+    own, first = Refunded(Decimal(1)), Refunded(Decimal(2))
+    assert _decode.revise(own, encode(own), encode(first), Paid) == first

@@ -4,6 +4,7 @@ import secrets
 import time
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -316,3 +317,11 @@ def test_the_operator_prints_links_for_an_owner_and_for_a_new_password(team, liv
     form = client.get(live.run("account", "reset", email).stdout.strip()).url
     client.post(form, {"password1": "another long phrase", "password2": "another long phrase"})
     assert is_in(sign_in(email, "another long phrase"))
+
+
+def test_the_authenticator_secret_is_shown_whole(visit):
+    client = sign_up(address())
+    client.post("/accounts/reauthenticate/", {"password": PASSWORD})
+    page = visit(SimpleNamespace(client=client), "/accounts/2fa/totp/activate/")
+    assert page.url.endswith("/activate/")
+    assert page.locator("#authenticator_secret").evaluate("field => field.scrollWidth <= field.clientWidth")

@@ -42,7 +42,7 @@ def sign_up(user: User, tenant_name: str) -> Member:
 
 
 def invite(actor: Actor, email: str, role: Role) -> NewInvitation:
-    """Replaces any earlier link for the same address. Only the operator may leave the address empty."""
+    """Replaces any earlier link for the same address. Only the operator may name a member, or nobody."""
     actor.require(Role.OWNER, "invite someone")
     email, secret = email.strip().lower(), secrets.token_urlsafe(32)
     if email or actor.type != "system":
@@ -52,7 +52,7 @@ def invite(actor: Actor, email: str, role: Role) -> NewInvitation:
             raise invalid(f"{email[:100]!a} is not an email address.") from None
     with transaction_for(actor.tenant_id):
         tokens.lock_owners(actor.tenant_id)
-        if email and Member.objects.of(actor.tenant_id).filter(user__email=email).exists():
+        if actor.type != "system" and Member.objects.of(actor.tenant_id).filter(user__email=email).exists():
             raise conflict("already_member", f"{email} is already a member of this tenant.")
         Invitation.objects.of(actor.tenant_id).filter(email=email).delete()
         invitation = Invitation.objects.create(
@@ -91,7 +91,12 @@ def accept(user: User, secret: str) -> Member:
         # Of two people who follow one link at once, only one deletes the row.
         if not Invitation.objects.of(tenant_id).filter(id=invitation.id).delete()[0]:
             raise spent()
-        member = members.add_member(Actor.system(tenant_id, "invitation"), user, Role(invitation.role))
+        system, role = Actor.system(tenant_id, "invitation"), Role(invitation.role)
+        lesser = Member.objects.of(tenant_id).filter(user=user).exclude(role=Role.OWNER).first()
+        if lesser and role is Role.OWNER:  # the way back for a tenant whose last owner stepped down
+            member = members.set_role(system, lesser.id, role)
+        else:
+            member = members.add_member(system, user, role)
         _enter(Actor.of_member(member), invitation, "accepted")
         return member
 

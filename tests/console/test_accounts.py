@@ -128,6 +128,16 @@ def test_a_link_admits_only_its_address_and_only_once(team):
     assert not EmailAddress.objects.get(email=email).verified
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_the_operators_link_makes_a_member_an_owner(team, named):
+    email = address()
+    member = sign_up(email, invitations.invite(team.person().actor, email, "auditor").url)
+    link = invitations.invite(Actor.system(team.id, "operator"), email if named else "", "owner").url
+
+    assert accept(member, link).status_code == 302
+    assert roles(email) == {team.id: "owner"}
+
+
 @pytest.mark.parametrize("ending", ["withdrawn", "expired", "replaced", "its author is demoted"])
 def test_a_link_stops_working(team, ending):
     author, email = team.person(), address()

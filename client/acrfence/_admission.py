@@ -10,6 +10,8 @@ from acrfence._errors import Denied, FenceUnavailable
 
 # Seconds of one long poll; the fence allows 55.
 _POLL_SECONDS = 50
+# Each question is an entry in the ledger, so a call that stays held asks ever less often, down to this.
+_LONGEST_SILENCE_SECONDS = 800
 # With every worker down, no event says that the analyzer's time is up.
 _ANALYSIS_POLL_SECONDS = 2
 _ANALYSIS_SECONDS = 120
@@ -43,7 +45,7 @@ Step = Ask | Confirm | Watch | float
 def steps(hold_timeout: float, wait_timeout: float) -> Generator[Step, Any, Answer]:
     limits = {"wait": wait_timeout, "analysing": max(_ANALYSIS_SECONDS, hold_timeout), "hold": hold_timeout}
     deadlines: dict[str, float] = {}
-    pause, late = 0.0, 0
+    pause, late, silence = 0.0, 0, _POLL_SECONDS
     while True:
         answer: Answer = yield Ask()
         if answer.verdict == "replay":
@@ -61,24 +63,25 @@ def steps(hold_timeout: float, wait_timeout: float) -> Generator[Step, Any, Answ
         if time.monotonic() >= deadline:
             raise answer.stopped()
         if answer.verdict == "hold" and answer.review:
-            yield from _await_review(answer, answer.review, deadline)
+            yield from _await_review(answer, answer.review, deadline, silence)
+            silence = min(silence * 2, _LONGEST_SILENCE_SECONDS)
         yield max(0.0, min(pause, deadline - time.monotonic()))
         pause = min(max(pause * 2, 0.02), 2.0)
 
 
-def _await_review(answer: Answer, review: str, deadline: float) -> Generator[Step, Any, None]:
-    """Ends when the review moves, and now and then regardless: its reasons may have gone."""
+def _await_review(answer: Answer, review: str, deadline: float, silence: float) -> Generator[Step, Any, None]:
+    """Ends when the review moves, and after `silence` seconds regardless: its reasons may have gone."""
     analysing = answer.reason == "analysing"
     seen = "analysing" if analysing else "open"
-    until = min(deadline, time.monotonic() + _POLL_SECONDS)
+    until = min(deadline, time.monotonic() + silence)
     while (remaining := until - time.monotonic()) > 0:
-        state = yield Watch(review, seen, min(remaining, _ANALYSIS_POLL_SECONDS) if analysing else remaining)
+        state = yield Watch(review, seen, min(remaining, _ANALYSIS_POLL_SECONDS if analysing else _POLL_SECONDS))
         if state == "denied":
             raise answer.stopped("A person denied this call, so it was not run. Do not try it again.", Denied)
         if state == "expired":
             raise answer.stopped("This call was not run: nobody answered its review in time.")
         if state is None:
-            until = min(deadline, time.monotonic() + _POLL_SECONDS)
+            until = min(deadline, time.monotonic() + silence)
         elif state != seen:
             return
         yield 1.0 if state is None else 0.05

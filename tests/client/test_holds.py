@@ -6,11 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import UUID, uuid4
 
 import pytest
 
-from acrfence import Denied, Held, InFlight, NotPerformed, RequestRefused, _offload
+from acrfence import Denied, Held, InFlight, NotPerformed, RequestRefused, _admission, _offload
 from tests.client.world import bank
 from tests.support.server import eventually
 
@@ -247,3 +248,23 @@ def test_a_call_cancelled_before_its_permit_arrives_does_not_hold_the_next(world
             return await pay("Carol")
 
     assert asyncio.run(main()) == "Carol"
+
+
+def test_a_call_that_stays_held_keeps_watching_but_asks_ever_less_often(monkeypatch):
+    clock, asked, polls, given = SimpleNamespace(now=0.0), [], [], None
+    monkeypatch.setattr(_admission, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    held = SimpleNamespace(verdict="hold", reason="fork", review="r", stopped=TimeoutError)
+    steps = _admission.steps(hold_timeout=3600, wait_timeout=0)
+    with pytest.raises(TimeoutError):
+        while True:
+            match steps.send(given):
+                case _admission.Ask():
+                    asked.append(round(clock.now / 50) * 50)
+                    given = held
+                case _admission.Watch(seconds=seconds):
+                    polls.append(seconds)
+                    clock.now, given = clock.now + seconds, "open"
+                case pause:
+                    clock.now, given = clock.now + pause, None
+    assert asked == [0, 50, 150, 350, 750, 1550, 2350, 3150, 3600]
+    assert max(polls) == 50

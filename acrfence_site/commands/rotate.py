@@ -17,7 +17,7 @@ def run(argv: list[str]) -> int:
     if given := environment.secret("ACRFENCE_MASTER_KEY"):
         if len(environment.master_keys(given, "ACRFENCE_MASTER_KEY")) < 2:
             raise SetupError("ACRFENCE_MASTER_KEY has one key. Set it to NEW,OLD on every node, then run this again.")
-        print(f"{_rewrap(options.data_dir)} tenants are under the first key. Keep the others for old backups only.")
+        print(f"Tenants now under the first key: {_rewrap(options.data_dir)}. Keep the others for old backups only.")
         return 0
     directory = dumps.existing_directory(options.data_dir)
     # A running server would not have the new key.
@@ -30,7 +30,7 @@ def run(argv: list[str]) -> int:
         count = _rewrap(directory.path)
         retired = directory.retire_master_keys(old)
         directory.set_master_keys([new])
-    print(f"{count} tenants are under a new master.key. Back it up. Older backups need {retired}: move it to them.")
+    print(f"Tenants now under a new master.key: {count}. Back it up. Older backups need {retired}: move it to them.")
     return 0
 
 

@@ -43,7 +43,10 @@ def dump(home: Path, database: str, target: Path) -> None:
 
 def load(home: Path, database: str, source: Path) -> None:
     options = ("--no-owner", "--no-acl", "--single-transaction", f"--dbname={postgres.url(home, database)}")
-    _run(home, "pg_restore", *options, str(source.absolute()))
+    try:
+        _run(home, "pg_restore", *options, str(source.absolute()))
+    except SetupError as error:
+        raise SetupError(f"{source} cannot be loaded as a backup, so nothing was changed. {error}") from None
 
 
 def _run(home: Path, program: str, *arguments: str) -> None:

@@ -62,6 +62,7 @@ def test_a_restored_database_is_noticed_by_agents_the_witness_and_the_verifier(s
 
     server.stop()
     old_key = (server.data_dir / "master.key").read_text()
+    assert "cannot be loaded as a backup, so nothing was changed" in server.run("restore", bundle).stderr
     succeeds(server.run("restore", backup))
     succeeds(server.run("rotate-master-key"))
     assert old_key.strip() not in (server.data_dir / "master.key").read_text()

@@ -9,9 +9,8 @@ from django.db.models import QuerySet
 from console.showing import words
 from console.showing.calls import Shown, Table, brief, side_by_side
 from fence import loading, queries
-from fence.actions import outcomes, reviews
+from fence.actions import outcomes, proposals, reviews
 from fence.actors import Actor
-from fence.analyzer.lessons import Pair
 from fence.core.compare import compare
 from fence.core.jsontext import Json
 from fence.core.policy import Policy
@@ -56,7 +55,7 @@ class Case:
     spent: list[Spent] = field(default_factory=list)
     votes: list[Vote] = field(default_factory=list)
     cannot_approve: str = ""
-    teaches: bool = False
+    teaches: bool = False  # whether the decision says something about a field, which a policy could say next time
 
     @property
     def undecided(self) -> bool:
@@ -109,7 +108,7 @@ def case_of(actor: Actor, review: Review, policy: Policy) -> Case:
     doubtful = earlier[0].effect if review.reason == Reason.OUTCOME_UNKNOWN and earlier else None
     case.votes = list(Vote.objects.of(tenant_id).filter(subject=reviews.vote_subject(review, doubtful)))
     case.spent = _spent(review, earlier)
-    case.teaches = _teaches(case, proposed, policy)
+    case.teaches = bool(proposals.lessons_of(review, with_text=True))
     if {Reason.CREDENTIAL_REUSE, Reason.LEDGER_ROLLBACK} & {*case.reasons} and not actor.may(Role.OWNER):
         case.cannot_approve = "Only an owner can override this."
     elif any(vote.holder == actor.holder for vote in case.votes):
@@ -153,17 +152,6 @@ def _add_reports(tenant_id: UUID, items: list[Earlier]) -> None:
         for entry in (entry for entry in found if entry.effect_id == item.effect.id):
             item.report |= {name: value for name, value in content.get(entry.id, {}).items() if value is not None}
             item.resolved_by = json.loads(bytes(entry.body))["actor"]["name"] if entry.kind == "resolution" else ""
-
-
-def _teaches(case: Case, proposed: Shown, policy: Policy) -> bool:
-    """Whether the decision says something about a field, which a policy could say next time."""
-    review, rules = case.review, policy.for_tool(proposed.tool)
-    same = review.state == ReviewState.REPLAYED
-    approved = review.decided is not None and review.state != ReviewState.DENIED
-    if not (same or (approved and Reason.UNSURE in case.reasons)):
-        return False
-    pairs = (Pair(item.call.profile, proposed.profile, rules) for item in case.earlier if item.call.tool == review.tool)
-    return any(pair.from_answer(same=same, with_text=True) for pair in pairs)
 
 
 def _spent(review: Review, earlier: list[Earlier]) -> list[Spent]:

@@ -34,7 +34,12 @@ def propose_from_review(actor: Actor, review_id: str | UUID) -> list[Proposal]:
 
 
 def learn_from_answer(actor: Actor, review: Review, *, with_text: bool = False) -> None:
-    """Inside a transaction. `replay` says that the calls are the same; approving an unsure call, that they are not."""
+    """Inside a transaction."""
+    propose(actor, review, lessons_of(review, with_text=with_text), "person")
+
+
+def lessons_of(review: Review, *, with_text: bool) -> set[Lesson]:
+    """`replay` says that the calls are the same; approving an unsure call, that they are not."""
     same = review.state == ReviewState.REPLAYED
     if same:
         said = Ruling.objects.of(review.tenant_id).filter(review=review, by_person=True)
@@ -42,7 +47,7 @@ def learn_from_answer(actor: Actor, review: Review, *, with_text: bool = False) 
     elif review.decided and review.state != ReviewState.DENIED:
         slots = [g.slot for g in review.shown() if g.reason is Reason.UNSURE and g.slot][: limits.ANALYSED_EFFECTS]
     else:
-        return
+        return set()
     vault, rules = vault_of(review.tenant_id), queries.current_policy(review.tenant_id).for_tool(review.tool)
     proposed = loading.open_profile(vault, review.profile, review.id)
     earlier = Effect.objects.of(review.tenant_id).filter(slot__in=slots, tool=review.tool)
@@ -50,7 +55,7 @@ def learn_from_answer(actor: Actor, review: Review, *, with_text: bool = False) 
     for effect_id, sealed in earlier.values_list("id", "profile"):
         pair = Pair(loading.open_profile(vault, sealed, effect_id), proposed, rules)
         lessons |= pair.from_answer(same=same, with_text=with_text)
-    propose(actor, review, lessons, "person")
+    return lessons
 
 
 def propose(actor: Actor, review: Review, lessons: set[Lesson], source: str) -> None:

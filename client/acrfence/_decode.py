@@ -106,20 +106,17 @@ def field_hints(kind: Any) -> dict[str, Any] | None:
 
 def named_in_argument(hint: Any) -> _encode.Named:
     """`Debit(5)` and `Credit(5)` are two actions, so a record names its class unless the hint leaves no other."""
-    declared, rivals = set[Any](), set[Any]()
-    for part in _parts(hint, []):
-        if field_hints(kind := get_origin(part) or part) is not None:
-            declared.add(kind)
-        records = [get_origin(each) or each for each in map(bare, get_args(part)) if get_origin(part) in UNIONS]
-        if len(records := [each for each in records if field_hints(each) is not None]) > 1:
-            rivals.update(records)
+    parts = _parts(hint, [])
+    declared = _records(parts)
+    rivals = [kind for records in map(_records, _unions(parts)) if len(records) > 1 for kind in records]
     return lambda kind: kind not in declared or kind in rivals
 
 
 def named_in_result(hint: Any) -> _encode.Named:
     """A record names its class where the hint is a union, or is only a base of that class."""
-    declared = tuple(kind for part in _parts(hint, []) if field_hints(kind := get_origin(part) or part) is not None)
-    choice = _has_choice(hint)
+    parts = _parts(hint, [])
+    declared = _records(parts)
+    choice = any(sum(member is not type(None) for member in union) > 1 for union in _unions(parts))
     return lambda kind: choice or (kind not in declared and any(base in declared for base in kind.__mro__))
 
 
@@ -133,10 +130,15 @@ def _parts(hint: Any, found: list[Any]) -> list[Any]:
     return found
 
 
-def _has_choice(hint: Any) -> bool:
-    """Whether the hint holds a union of several records, which their JSON alone may not tell apart."""
-    unions = (get_args(part) for part in _parts(hint, []) if get_origin(part) in UNIONS)
-    return any(sum(choice is not type(None) for choice in choices) > 1 for choices in unions)
+def _records(hints: abc.Iterable[Any]) -> list[Any]:
+    """The classes of those hints that are records."""
+    kinds = (get_origin(hint) or hint for hint in map(bare, hints))
+    return [kind for kind in kinds if field_hints(kind) is not None]
+
+
+def _unions(hints: list[Any]) -> list[tuple[Any, ...]]:
+    """The members of each hint that is a union."""
+    return [get_args(hint) for hint in hints if get_origin(hint) in UNIONS]
 
 
 def _descendant(kind: Any, recorded: Json) -> Any:

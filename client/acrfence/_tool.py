@@ -81,8 +81,11 @@ class Tool:
         return functools.partial(_encode.result, named=_decode.named_in_result(self._hints["return"]))
 
     @functools.cached_property
-    def _named(self) -> dict[str, _encode.Named]:
-        return {name: _decode.named_in_argument(self._hints[name]) for name in self._signature.parameters}
+    def _encoders(self) -> dict[str, Callable[[str, Any], Json]]:
+        return {
+            name: functools.partial(_encode.argument, named=_decode.named_in_argument(self._hints[name]))
+            for name in self._signature.parameters
+        }
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
         try:
@@ -96,7 +99,7 @@ class Tool:
         for name, parameter in self._signature.parameters.items():
             if name in self._excluded:
                 continue
-            encode = functools.partial(_encode.argument, named=self._named[name])
+            encode = self._encoders[name]
             if parameter.kind is parameter.VAR_KEYWORD:
                 extra = {key: item for key, item in bound.arguments.get(name, {}).items() if key not in self._excluded}
                 if clash := extra.keys() & values.keys():

@@ -78,7 +78,6 @@ def agent(start):
 
 
 @pytest.mark.ebpf
-@pytest.mark.kernel
 def test_a_report_holds_what_the_process_tree_did_and_nothing_else(agent, world, tmp_path, listener):
     agent.tell("busy", "inside")
     with socket.create_server(("127.0.0.1", 0)) as other:
@@ -98,7 +97,6 @@ def test_a_report_holds_what_the_process_tree_did_and_nothing_else(agent, world,
 
 
 @pytest.mark.ebpf
-@pytest.mark.kernel
 def test_each_call_gets_its_own_last_event_and_says_when_the_list_is_not_exact(agent, tmp_path):
     nothing_else = {"programs": [], "connections": []}
     assert agent.play("many") == [nothing_else | {"files": [f"{tmp_path}/call {n}-0"]} for n in range(30)]
@@ -113,7 +111,6 @@ def test_each_call_gets_its_own_last_event_and_says_when_the_list_is_not_exact(a
 
 
 @pytest.mark.ebpf
-@pytest.mark.kernel
 def test_a_tracer_that_dies_mid_call_is_a_flagged_loss_and_fencing_goes_on(agent):
     agent.tell("busy", "inside")
     psutil.Process(int(agent.greeting.split()[1])).kill()

@@ -37,7 +37,7 @@ def fill(path):
     assert full.value.errno == errno.ENOSPC
 
 
-@pytest.mark.kernel
+@pytest.mark.mounts
 def test_a_full_disk_is_a_503_and_never_an_unrecorded_permit_and_the_service_recovers(server):
     owner = Admin(None, re.search(r"ACRFENCE_ADMIN_TOKEN=(\S+)", server.output())[1], over_http(server.url))
     agent = owner.agent()

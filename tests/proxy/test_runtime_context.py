@@ -10,7 +10,6 @@ from tests.proxy.rig import SESSIONLESS, Wire
 
 
 @pytest.mark.ebpf
-@pytest.mark.kernel
 def test_the_ledger_has_the_file_that_the_upstream_server_wrote(rig, tmp_path):
     log, pipes = tmp_path / "errors", {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     variables = {"ACRFENCE_MONITOR": "ebpf", "PYTHONDONTWRITEBYTECODE": "1"}

@@ -50,6 +50,7 @@ class Tool:
             raise TypeError(f"identity= names attributes of self, but {self.name} is not a method.")
         if self._receiver:
             self._excluded.add(self._receiver)
+        self._attested = {name: p for name, p in parameters.items() if name not in self._excluded}
         annotations = [self._signature.return_annotation, *(p.annotation for p in parameters.values())]
         self._local_names = _local_types(self._target) if any(isinstance(a, str) for a in annotations) else {}
 
@@ -73,7 +74,7 @@ class Tool:
 
     @functools.cached_property
     def schema(self) -> bytes:
-        parameters = [p for name, p in self._signature.parameters.items() if name not in self._excluded]
+        parameters = list(self._attested.values())
         return _json.dumps(_schema.of_parameters(parameters, self._hints, inspect.getdoc(self._target) or ""))
 
     @functools.cached_property
@@ -84,7 +85,7 @@ class Tool:
     def _encoders(self) -> dict[str, Callable[[str, Any], Json]]:
         return {
             name: functools.partial(_encode.argument, named=_decode.named_in_argument(self._hints[name]))
-            for name in self._signature.parameters
+            for name in self._attested
         }
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
@@ -96,9 +97,7 @@ class Tool:
     def arguments(self, bound: inspect.BoundArguments) -> dict[str, Json]:
         """Defaults are filled in, so that leaving one out and spelling it out are the same call."""
         values: dict[str, Json] = {}
-        for name, parameter in self._signature.parameters.items():
-            if name in self._excluded:
-                continue
+        for name, parameter in self._attested.items():
             encode = self._encoders[name]
             if parameter.kind is parameter.VAR_KEYWORD:
                 extra = {key: item for key, item in bound.arguments.get(name, {}).items() if key not in self._excluded}

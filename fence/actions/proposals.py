@@ -47,6 +47,8 @@ def lessons_of(review: Review, *, with_text: bool) -> set[Lesson]:
     elif review.decided and review.state != ReviewState.DENIED:
         slots = [g.slot for g in review.shown() if g.reason is Reason.UNSURE and g.slot][: limits.ANALYSED_EFFECTS]
     else:
+        slots = []
+    if not slots:
         return set()
     vault, rules = vault_of(review.tenant_id), queries.current_policy(review.tenant_id).for_tool(review.tool)
     proposed = loading.open_profile(vault, review.profile, review.id)

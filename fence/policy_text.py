@@ -10,6 +10,7 @@ import tomli_w
 import yaml
 
 from fence.core.jsontext import Json
+from fence.core.paths import QUOTED_KEY
 from fence.core.policy import ROLE_LISTS, InvalidPolicy, Policy
 from fence.errors import Refused
 
@@ -38,7 +39,6 @@ _HINTS = {
         (r"'", "Use double quotes."),
     ),
 }
-_QUOTED_KEY = re.compile(r'\["(?:[^"\\]|\\.)*"\]')
 # Ways to write a field path that would name no field.
 _PATH_MISTAKES = (
     (r"^(\$[.\[]|/)", 'Start with the argument\'s name and join with dots, as in "payee.account".'),
@@ -95,7 +95,7 @@ def _check_for_dead_rules(policy: Policy) -> None:
             raise InvalidPolicy(("tools", tool), problem)
         for setting in (*ROLE_LISTS, "unique_by"):
             for path in rules.get(setting, ()):
-                bare = _QUOTED_KEY.sub("[]", path)
+                bare = QUOTED_KEY.sub("[]", path)
                 if advice := next((advice for pattern, advice in _PATH_MISTAKES if re.search(pattern, bare)), None):
                     raise InvalidPolicy(("tools", tool, setting), f"{path!a} is not a field path. {advice}")
         guards = [

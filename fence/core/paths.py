@@ -12,11 +12,13 @@ from fence.core.names import is_headers, words
 # A key, a list index, or None for the wildcard.
 Step = str | int | None
 
+QUOTED_KEY = re.compile(r'\[("(?:[^"\\]|\\.)*")\]')
+
 _LONGEST_KEY = 64
 _LONGEST_PATH = 300
 _SPECIAL = re.compile(r'[.\[\]*"]')
 _OPAQUE = re.compile(r"(?:[0-9][A-Za-z]+){4}|[0-9a-f]{20}")
-_STEP = re.compile(r'\[("(?:[^"\\]|\\.)*")\]|\[([0-9]{1,9})\]|\[\*?\]|([^.\[]+)')
+_STEP = re.compile(QUOTED_KEY.pattern + r"|\[([0-9]{1,9})\]|\[\*?\]|([^.\[]+)")
 _AUDIENCES = frozenset({"to", "cc", "bcc", "recipients", "participants", "attendees", "invitees", "guests"})
 
 

@@ -33,6 +33,10 @@ def page_of(answer):
     return f"/reviews/{answer['review']}"
 
 
+def thread_of(team, answer):
+    return team.admin.get(page_of(answer))["thread"]
+
+
 def decide(team, person, answer, decision, **form):
     fingerprint = team.admin.get(page_of(answer))["fingerprint"]
     return person.client.post(page_of(answer), {"decision": decision, "fingerprint": fingerprint, **form})

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.console import scenes
 from tests.console.people import Team
-from tests.console.scenes import BOB
+from tests.console.scenes import BOB, thread_of
 from tests.ledger.evidence import export, key_of, verify
 
 
@@ -21,13 +21,9 @@ def press(page, name, *, confirm):
     return asked[0]
 
 
-def thread_of(team, held):
-    return f"/threads/{team.admin.get(scenes.page_of(held))['thread']}"
-
-
 def test_an_owner_erases_one_thread(team, visit):
     agent = team.admin.agent()
-    path, other = (thread_of(team, scenes.fork(agent, name)) for name in ("ticket-7", "ticket-8"))
+    path, other = (f"/threads/{thread_of(team, scenes.fork(agent, name))}" for name in ("ticket-7", "ticket-8"))
     page = visit(team.person(), path)
 
     assert "ticket-7" in press(page, "Erase payloads", confirm=False)
@@ -40,7 +36,7 @@ def test_an_owner_erases_one_thread(team, visit):
 
 
 def test_nobody_else_erases_a_thread(team):
-    path = thread_of(team, scenes.fork(team.admin.agent()))
+    path = f"/threads/{thread_of(team, scenes.fork(team.admin.agent()))}"
     reviewer, owner = team.person("reviewer").client, team.person().client
 
     assert "Erase payloads" not in reviewer.get(path).text

@@ -11,7 +11,7 @@ from fence.db.scope import acting_for
 from fence.models import Effect
 from tests.console import scenes
 from tests.console.people import Team
-from tests.console.scenes import BOB, EVE, decide, page_of
+from tests.console.scenes import BOB, EVE, decide, page_of, thread_of
 from tests.support.model import ScriptedModel, finding
 from tests.support.wire import said
 
@@ -125,7 +125,7 @@ def test_process_and_runtime_context_are_shown_with_the_call(team, agent):
 
 def test_an_erased_review_can_still_be_read(team, agent):
     held, owner = scenes.fork(agent), team.person()
-    thread = team.admin.get(page_of(held))["thread"]
+    thread = thread_of(team, held)
     erase_thread(owner.actor, int(thread))
     for path in (page_of(held), f"/threads/{thread}", f"/effects/{held['prior'][0]['effect']}"):
         page = owner.client.get(path).text

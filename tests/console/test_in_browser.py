@@ -11,7 +11,7 @@ from fence.actions.members import remove_member
 from tests.console import scenes
 from tests.console.browsing import another_site, serious_violations
 from tests.console.people import Team, address
-from tests.console.scenes import BOB, EVE, page_of
+from tests.console.scenes import BOB, EVE, page_of, thread_of
 from tests.support.server import eventually
 from tests.support.wire import said
 
@@ -250,7 +250,7 @@ def test_markup_in_arguments_and_names_stays_text(team, visit):
     expect(page.locator("tr.changed td").last).to_have_text(MARKUP)
     team.admin.decide(held, "deny", note=MARKUP).ok()
     expect(page.locator("#status")).to_contain_text(MARKUP)
-    thread, entry = team.admin.get(page_of(held))["thread"], team.admin.entries("verdict=hold")[0]["id"]
+    thread, entry = thread_of(team, held), team.admin.entries("verdict=hold")[0]["id"]
     for path in (None, page_of(held), f"/threads/{thread}", "/threads", "/ledger", f"/ledger/{entry}"):
         if path:
             page.goto(path)
@@ -280,7 +280,7 @@ def test_axe_finds_nothing_serious_and_a_phone_needs_no_sideways_scrolling(team,
         agent, "pay", BOB | {"memo": "for May"}, {"to": "B\u043eb\u200b", "amount": 5, "memo": "for June"}
     )
     agent.ask("transfer", BOB | {"memo": "for May"}, thread="pay")
-    thread = f"/threads/{team.admin.get(page_of(held))['thread']}"
+    thread = f"/threads/{thread_of(team, held)}"
     colourful = [page_of(held), page_of(blocked), thread, "/overview", "/ledger"]
     plain = [
         "/inbox?show=unknown",

@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from console.showing import figures
 from fence.db.scope import acting_for
 from tests.console import scenes
-from tests.console.scenes import BOB, EVE, page_of
+from tests.console.scenes import BOB, EVE, thread_of
 
 
 def listed(response):
@@ -20,7 +20,7 @@ def listed(response):
 def test_every_list_is_paged_and_its_queries_do_not_grow_with_it(team):
     agent, client = team.admin.agent(), team.person().client
     held = scenes.fork(agent, "long")
-    thread = f"/threads/{team.admin.get(page_of(held))['thread']}"
+    thread = f"/threads/{thread_of(team, held)}"
     paths = [
         "/inbox",
         "/inbox?show=unknown",

@@ -6,7 +6,7 @@ from fence.core.policy import Policy
 from fence.db.scope import acting_for
 from fence.models import Entry
 from tests.console import scenes
-from tests.console.scenes import BOB, EVE
+from tests.console.scenes import BOB, EVE, thread_of
 
 
 @pytest.fixture
@@ -88,14 +88,14 @@ def test_an_agent_that_keeps_asking_does_not_push_the_attack_off_the_page(team, 
     held = scenes.fork(agent, "main")
     for _ in range(3):
         agent.ask("transfer", EVE)
-    page = team.person().client.get(f"/threads/{team.admin.get(scenes.page_of(held))['thread']}").text
+    page = team.person().client.get(f"/threads/{thread_of(team, held)}").text
     assert ("rewound once" in page, "to: Bob" in page, page.count("Held: differs")) == (True, True, 1)
 
 
 def test_two_rewinds_fit_a_laptop_without_scrolling(team, agent, visit):
     agent.do("transfer", BOB)
     agent.ask("transfer", BOB)
-    thread = team.admin.get(scenes.page_of(agent.ask("transfer", EVE)))["thread"]
+    thread = thread_of(team, agent.ask("transfer", EVE))
 
     page = visit(team.person(), f"/threads/{thread}", viewport={"width": 1280, "height": 800})
 
@@ -106,7 +106,7 @@ def test_two_rewinds_fit_a_laptop_without_scrolling(team, agent, visit):
 def test_an_erased_thread_keeps_its_calls_apart_and_does_not_deny_the_rewind(team, agent):
     held = scenes.fork(agent, "main")
     agent.ask("transfer", BOB)
-    team.admin.send("POST", "/erasures", {"thread": team.admin.get(scenes.page_of(held))["thread"]}).ok()
+    team.admin.send("POST", "/erasures", {"thread": thread_of(team, held)}).ok()
 
     picture = drawn(team)
 

@@ -51,6 +51,7 @@ def use(running, scratch):
     from langgraph.checkpoint.sqlite import SqliteSaver
 
     from acrfence import Fence
+    from tests.released.guarded_program import DIGEST_KEY, POLICY, Lender
     from tests.released.program import Bank, config
     from tests.support.server import environment
 
@@ -58,13 +59,21 @@ def use(running, scratch):
     variables = environment(ACRFENCE_URL=running.url, ACRFENCE_ADMIN_TOKEN=token)
     enrolled = subprocess.check_output([sys.executable, "-P", "-m", "acrfence", "enroll", "frozen"], env=variables)
     key = enrolled.decode().strip().removeprefix("ACRFENCE_KEY=")
-    fence = Fence(running.url, key, spool_dir=scratch / "spool", timeout=60)
+    apply = [sys.executable, "-P", "-m", "acrfence", "policy", "apply", "-"]
+    subprocess.run(apply, input=POLICY.encode(), env=variables, check=True)
+    fence = Fence(running.url, key, spool_dir=scratch / "spool", timeout=60, digest_key=DIGEST_KEY)
     bank, checkpoints = Bank(fence), sqlite3.connect(":memory:", check_same_thread=False)
     bank.pay("typed")
     bank.refund("untyped")
     _, receipts = bank.pay("remembered")
     for thread in ("rewound graph", "continued graph"):
         bank.agent(SqliteSaver(checkpoints)).invoke({"messages": "Pay Bob."}, config(thread))
+    lender, saver = Lender(fence), SqliteSaver(checkpoints)
+    lender.lend("private", 600)
+    lender.agent(saver, calls=True).invoke({"messages": "Remind Bob."}, config("caught up"))
+    restored = lender.agent(saver, calls=False)
+    start = [step for step in restored.get_state_history(config("caught up")) if step.next == ("model",)][-1]
+    restored.invoke(None, start.config)
     Bank(fence, during=running.stop).pay("spooled")
     [report] = scratch.glob("spool/*/*")
     return {

@@ -13,8 +13,9 @@ import psycopg
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from acrfence import Fence
+from acrfence import Blocked, Fence
 from tests.released import surface
+from tests.released.guarded_program import DIGEST_KEY, Lender
 from tests.released.program import PAYMENT, UNTYPED, Bank, config
 from tests.support.server import MASTER_KEY, ROOT, Server, environment
 
@@ -22,9 +23,17 @@ RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.
 KINDS = ["python", "commands", "variables", "api routes", "pages", "error codes", "metrics"]
 
 
-@pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)
+def pytest_generate_tests(metafunc):
+    """The first release had none of what a `lender` uses."""
+    if "release" in metafunc.fixturenames:
+        names = [folder.name for folder in RELEASES]
+        wanted = names[1:] if "lender" in metafunc.fixturenames else names
+        metafunc.parametrize("release", wanted, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def release(request):
-    return request.param
+    return Path(__file__).parent / request.param
 
 
 @pytest.fixture(scope="module")
@@ -53,15 +62,27 @@ def held(release):
 
 @pytest.fixture
 def bank(upgraded, held, tmp_path):
-    with Fence(upgraded.url, held["test_key"], spool_dir=tmp_path / "spool", timeout=60) as fence:
+    with Fence(
+        upgraded.url, held["test_key"], spool_dir=tmp_path / "spool", timeout=60, digest_key=DIGEST_KEY
+    ) as fence:
         yield Bank(fence)
 
 
 @pytest.fixture
-def agent(release, bank):
+def saver(release):
     with closing(sqlite3.connect(":memory:", check_same_thread=False)) as checkpoints:
         checkpoints.executescript(gzip.decompress((release / "checkpoints.sql.gz").read_bytes()).decode())
-        yield bank.agent(SqliteSaver(checkpoints))
+        yield SqliteSaver(checkpoints)
+
+
+@pytest.fixture
+def agent(bank, saver):
+    return bank.agent(saver)
+
+
+@pytest.fixture
+def lender(bank):
+    return Lender(bank.fence)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -122,3 +143,23 @@ def test_a_continued_checkpoint_still_holds_its_receipts(agent, bank):
     messages = agent.invoke({"messages": "Pay Bob again."}, config("continued graph"))["messages"]
     assert [message.content for message in messages if message.type == "tool"] == ["paid Bob"] * 2
     assert bank.ran == ["transfer"]
+
+
+def test_a_private_digest_still_matches_and_its_value_is_put_back(lender):
+    assert lender.lend("private", 600) == "lent 600 to 078-05-1120"
+    assert lender.ran == []
+
+
+@pytest.mark.parametrize(("amount", "reason"), [(1001, "policy_denied"), (301, "over_limit")])
+def test_a_stored_policy_still_holds_with_what_was_charged_to_it(lender, amount, reason):
+    with pytest.raises(Blocked) as blocked:
+        lender.lend(f"lend {amount}", amount)
+    assert (blocked.value.reason, lender.ran) == (reason, [])
+
+
+def test_a_checkpoint_that_was_caught_up_still_remembers_the_effect(lender, saver):
+    messages = lender.agent(saver, calls=True).invoke({"messages": "Remind Bob again."}, config("caught up"))[
+        "messages"
+    ]
+    assert [message.content for message in messages if message.type == "tool"] == ["reminded Bob"] * 2
+    assert lender.ran == ["remind"]

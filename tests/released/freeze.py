@@ -22,7 +22,7 @@ def main(checkout, version):
         sys.exit(f"{target} exists, and a release is frozen only once.")
     # `tests` is a namespace package: tests.support is then the release's, and starts the release's server.
     sys.path[:1] = [str(checkout), str(checkout / "client"), str(HERE.parents[1])]
-    from tests.released import surface
+    from tests.released import documented, surface
     from tests.support import databases, server
 
     with databases.running() as postgres, tempfile.TemporaryDirectory() as scratch:
@@ -30,7 +30,8 @@ def main(checkout, version):
         variables = {"ACRFENCE_MASTER_KEY": server.MASTER_KEY, "ACRFENCE_METRICS_TOKEN": surface.METRICS_TOKEN}
         running = server.Server(scratch, DATABASE_URL=url, **variables)
         try:
-            files = {"surface.json": one_name_a_line(surface.describe(checkout, running.start().url))}
+            promised = documented.narrowed(surface.describe(checkout, running.start().url), checkout)
+            files = {"surface.json": one_name_a_line(promised)}
             files |= use(running, Path(scratch))
         finally:
             running.stop()

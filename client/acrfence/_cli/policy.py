@@ -47,28 +47,21 @@ def _warned(reply: dict[str, Any]) -> dict[str, Any]:
 def _parse(admin: Admin, name: str) -> dict[str, Any]:
     try:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise ConfigurationError(f"Cannot read {name}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigurationError(
+            f"{name}: Line {line} has a character that is not UTF-8. Save the file as UTF-8."
+        ) from None
     format = _FORMATS.get(Path(name).suffix.lower())
     try:
-        return admin.send(
-            "POST", "/policy/parse", {"text": _decode(data, name), **({"format": format} if format else {})}
-        )
+        return admin.send("POST", "/policy/parse", {"text": text, **({"format": format} if format else {})})
     except RequestRefused as error:
         if error.code != "invalid_policy":
             raise
         raise ConfigurationError(f"{name}: {str(error).partition(': ')[2]}") from None
-
-
-def _decode(data: bytes, name: str) -> str:
-    text = data.decode(json.detect_encoding(data), "replace")
-    # A file in a Windows code page does not say which. That matters only outside comments.
-    for number, line in enumerate(text.splitlines(), 1):
-        if "\ufffd" in line.partition("#")[0]:
-            raise ConfigurationError(
-                f"{name}: Line {number} has a character that is not UTF-8. Save the file as UTF-8."
-            )
-    return text
 
 
 def _print_changes(result: dict[str, Any]) -> None:

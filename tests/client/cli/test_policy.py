@@ -16,7 +16,7 @@ def owner(live, monkeypatch):
     return owner
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_saved_on_windows_is_applied_and_shown(owner, tmp_path, capsys, encoding):
     (tmp_path / "POLICY.YML").write_bytes(TEXT.encode(encoding))
 
@@ -30,7 +30,11 @@ def test_a_file_saved_on_windows_is_applied_and_shown(owner, tmp_path, capsys, e
     ("data", "message"),
     [
         (TEXT.replace("volatile", "volatle").encode(), "Line 4, column 5: tools.ship.volatle: unknown setting. Did"),
-        (TEXT.replace("batch", "größe").encode("cp1252"), "Line 4 has a character that is not UTF-8"),
+        (TEXT.encode("cp1252"), "Line 1 has a character that is not UTF-8"),
+        (
+            TEXT.replace("Größen", "Sizes").replace("batch", "größe").encode("cp1252"),
+            "Line 4 has a character that is not UTF-8",
+        ),
     ],
 )
 def test_a_mistake_names_the_file_and_line_and_applies_nothing(owner, tmp_path, capsys, data, message):

@@ -52,7 +52,7 @@ def main() -> None:
             DJANGO_SETTINGS_MODULE="acrfence_site.settings",
         )
         django.setup()
-        from acrfence_site.cli import schema, startup
+        from acrfence_site.cli import connecting, schema
 
         schema.migrate()
         small, big = build(large // 100), build(large)
@@ -64,7 +64,7 @@ def main() -> None:
                     {"page": name, "small_ms": round(few), "large_ms": round(many), "ratio": round(many / few, 1)}
                 )
             )
-        startup.release_database()
+        connecting.release()
 
 
 def build(size: int) -> dict[str, tuple[object, str]]:

@@ -37,12 +37,12 @@ def main() -> int:
         variables["ACRFENCE_PUBLIC_URL"] = "http://localhost"
         os.environ.update(variables, DJANGO_SETTINGS_MODULE="acrfence_site.settings")
         django.setup()
-        from acrfence_site.cli import schema, startup
+        from acrfence_site.cli import connecting, schema
 
         schema.migrate()
         owners = [build(postgres.as_superuser(url), size) for size in (large // 10, large)]
         keys = [owner.get("/ledger/key")["key"] for owner in owners]
-        startup.release_database()
+        connecting.release()
         small, big = (measure(*pair, variables, Path(folder)) for pair in zip(owners, keys, strict=True))
     ratios = {name: round(big[name] / small[name], 1) for name in big if name.endswith("seconds")}
     print(json.dumps({"ratios": ratios}))

@@ -3,6 +3,7 @@
 import secrets
 
 import psycopg
+from django.db import connection
 
 from acrfence_site.config import database
 from acrfence_site.config.database import DIRECT_VARIABLE
@@ -96,3 +97,9 @@ def _unreachable(error: psycopg.Error, variable: str) -> SetupError:
 
 def _first_line(error: psycopg.Error) -> str:
     return str(error).partition("\n")[0]
+
+
+def release() -> None:
+    """Closes this process's connections, as before a fork or before Postgres stops."""
+    connection.close()
+    connection.close_pool()  # type: ignore[attr-defined]

@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from acrfence_site import celery
-from acrfence_site.cli import connecting, startup
+from acrfence_site.cli import connecting
 from acrfence_site.config import database
 from acrfence_site.config.errors import SetupError
 from fence.db.scope import across_tenants
@@ -42,12 +42,12 @@ def exclusively() -> Iterator[psycopg.Connection]:
 def migrating() -> Iterator[None]:
     """Connects Django for the block as migrations need."""
     connecting.require_safe()
-    startup.release_database()
+    connecting.release()
     usual, connection.settings_dict = connection.settings_dict, database.for_migrations()
     try:
         yield
     finally:
-        startup.release_database()
+        connecting.release()
         connection.settings_dict = usual
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import django
-from django.db import connection
 
+from acrfence_site.cli import connecting
 from acrfence_site.config import environment
 from acrfence_site.config.errors import SetupError
 from acrfence_site.local import datadir
@@ -51,12 +51,6 @@ def set_up_django() -> None:
     logging.captureWarnings(True)
 
 
-def release_database() -> None:
-    """Closes this process's connections, as before a fork or before Postgres stops."""
-    connection.close()
-    connection.close_pool()  # type: ignore[attr-defined]
-
-
 @contextlib.contextmanager
 def configured(data_dir: Path | None) -> Iterator[None]:
     """Sets Django up for the block. If the data directory's `up` is not running, starts its Postgres for the block."""
@@ -65,7 +59,7 @@ def configured(data_dir: Path | None) -> Iterator[None]:
         try:
             yield
         finally:
-            release_database()
+            connecting.release()
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Callable
 
-from acrfence_site.cli import startup
+from acrfence_site.cli import connecting, startup
 from acrfence_site.cli.commands import web, worker
 from acrfence_site.config import database, environment
 from acrfence_site.config.errors import SetupError
@@ -82,7 +82,7 @@ def _prepare(directory: datadir.DataDirectory, *, external: bool) -> None:
         if greeting:
             print(greeting, flush=True)
     finally:
-        startup.release_database()
+        connecting.release()
     shared = ("DATABASE_URL", database.DIRECT_VARIABLE, "ACRFENCE_PUBLIC_URL")
     directory.announce({name: value for name in shared if (value := environment.secret(name))})
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from django.urls import get_resolver
 
-from acrfence_site.cli import startup
+from acrfence_site.cli import connecting, startup
 from acrfence_site.config import environment, logs
 from acrfence_site.runtime import lifetime, ports
 
@@ -53,7 +53,7 @@ def run(argv: list[str]) -> int:
         schema.require_usable()
         # Loaded before the fork: the processes share the memory, and a replacement is serving at once.
         _application()
-        startup.release_database()
+        connecting.release()
         gc.freeze()
         gc.set_threshold(20_000)  # collect seldom: requests make many objects but few cycles
         _allow_open_files()

@@ -1,6 +1,6 @@
 """Runs the background work: tasks, the periodic sweeps and the ledger's sealer. Any number may run at once."""
 
-from acrfence_site.cli import startup
+from acrfence_site.cli import connecting, startup
 from acrfence_site.runtime import supervisor
 
 # One process for each queue, so that slow tasks cannot hold up a sweep.
@@ -18,7 +18,7 @@ def run(argv: list[str]) -> int:
         from acrfence_site.runtime import background
 
         schema.require_usable()
-        startup.release_database()
+        connecting.release()
         if options.queue:
             return background.work(options.queue)
         with supervisor.until_signalled() as pause, supervisor.children(*COMMANDS) as children:

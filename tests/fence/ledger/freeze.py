@@ -30,11 +30,11 @@ def main():
             DJANGO_SETTINGS_MODULE="acrfence_site.settings",
         )
         django.setup()
-        from acrfence_site.cli import schema, startup
+        from acrfence_site.cli import connecting, schema
 
         schema.migrate()
         files = furnish(Admin.of_new_tenant())
-        startup.release_database()
+        connecting.release()
         options = ["--inserts", "--no-owner", "--no-acl", "--exclude-schema=pgmq", postgres.as_superuser(url)]
         dump = subprocess.run([postgres.programs / "pg_dump", *options], check=True, capture_output=True).stdout
     # Without the lines that only psql, or only a newer Postgres, would take.

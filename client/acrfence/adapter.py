@@ -1,6 +1,6 @@
 """What an adapter for a framework is built from. docs/integrations/adapters.md shows how."""
 
-from acrfence._adapters.adapter import Adapter, OnHold
+from acrfence._adapters.adapter import Adapter
 from acrfence._adapters.guarded_call import ErrorResult, GuardedCall
 from acrfence._adapters.history import (
     NO_RESULT,
@@ -14,6 +14,7 @@ from acrfence._adapters.history import (
 )
 from acrfence._adapters.missed import MissedCall
 from acrfence._adapters.notes import KEY, Note, digest
+from acrfence._adapters.options import OnHold
 from acrfence._adapters.turn import Turn, summary_note
 
 __all__ = [

@@ -9,7 +9,8 @@ import threading
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from acrfence._adapters.history import History, within
+from acrfence._adapters.history import within
+from acrfence._adapters.transcript import Transcript
 
 _THREADS = 10_000
 _CALLS = 100
@@ -45,7 +46,7 @@ def forget(thread: Hashable, marks: Iterable[str]) -> None:
             _started.pop(thread, None)
 
 
-def unfinished(thread: Hashable, stored: History, keeps_requests: bool) -> list[str]:
+def unfinished(thread: Hashable, stored: Transcript, keeps_requests: bool) -> list[str]:
     """The marks of earlier requests' calls that this history lacks, although nothing shows that it was rewound.
 
     Where an exception loses the request too, that looks the same as an edit, and counts as none.

@@ -7,20 +7,18 @@ the same write as the result.
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from acrfence._adapters import broken_off, history, notes
 from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.history import ToolCall
 from acrfence._adapters.notes import SHOWN, NotedCall, digest, presentable, short_digest
+from acrfence._adapters.turn_state import TurnState
 from acrfence._errors import FenceError, Held, NotPerformed
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.causes import StandIn
 from acrfence._values import decode, encode, stored_results
 from acrfence._values.exact_json import Json
-
-if TYPE_CHECKING:
-    from acrfence._adapters.turn import Turn
 
 T = TypeVar("T")
 
@@ -60,7 +58,7 @@ class GuardedCall:
 
     def __init__(
         self,
-        turn: "Turn",
+        turn: TurnState,
         written: ToolCall | None,
         call: ToolCall,
         schema: Mapping[str, Json] | None,
@@ -69,9 +67,9 @@ class GuardedCall:
         pauses: tuple[type[BaseException], ...],
         exempt: bool,
     ) -> None:
-        self._turn, self._adapter, self._written = turn, turn._adapter, written
-        fence = self._adapter.fence
-        self._exempt = exempt or self._adapter.only_reads(call.tool)
+        self._turn, self._options, self._written = turn, turn._options, written
+        fence = self._options.fence
+        self._exempt = exempt or self._options.only_reads(call.tool)
         self._client, self._pauses = fence._client, pauses
         self.thread, self.tool, self._given, self._schema = turn.thread, call.tool, call.arguments, schema
         self._outer = outer = CallFrame.around(fence)
@@ -136,7 +134,7 @@ class GuardedCall:
         """Raises a FenceError unless the tool may run or is replayed."""
         if self._exempt:
             return
-        call, patience = self._call(), self._adapter.fence._patience()
+        call, patience = self._call(), self._options.fence._patience()
         try:
             self.verdict = self._client.admit(call, hold_timeout=patience)
         except Held as held:
@@ -148,7 +146,7 @@ class GuardedCall:
     async def admit_async(self) -> None:
         if self._exempt:
             return
-        call, patience = self._call(), self._adapter.fence._patience()
+        call, patience = self._call(), self._options.fence._patience()
         try:
             self.verdict = await self._client.admit_async(call, hold_timeout=patience)
         except Held as held:
@@ -164,7 +162,7 @@ class GuardedCall:
 
     def pause_for(self, error: FenceError) -> dict[str, Any] | None:
         """What to tell the application, if this refusal should pause the run."""
-        if isinstance(error, Held) and self._adapter.on_hold == "pause" and not error.may_fork:
+        if isinstance(error, Held) and self._options.on_hold == "pause" and not error.may_fork:
             return describe_hold(error) | {"tool": self.tool}
         return None
 
@@ -225,7 +223,7 @@ class GuardedCall:
                 raise
             raise NotPerformed from errored
         except self._pauses as pause:
-            raise (NotPerformed if self._adapter.asks_first(self.tool) else _Paused)() from pause
+            raise (NotPerformed if self._options.asks_first(self.tool) else _Paused)() from pause
 
     @contextmanager
     def _ending(self) -> Iterator[None]:

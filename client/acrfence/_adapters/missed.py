@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from acrfence._adapters import notes
-from acrfence._adapters.history import History, Request, ToolCall, caught_id
+from acrfence._adapters.history import ToolCall, caught_id
 from acrfence._adapters.notes import Note, NotedCall, short_digest
+from acrfence._adapters.transcript import Request, Transcript
 from acrfence._protocol.catching_up import MissedEffect
 from acrfence._values import decode, exact_json, stored_results
 
@@ -77,13 +78,13 @@ def kept_in(found: Iterable[Note], author: str) -> list[MissedCall]:
     return [MissedCall.read(each) for each in kept.values() if notes.calls_in([each["note"]])[0].author == author]
 
 
-def request_in(history: History, name: str, current: str) -> Request | None:
+def request_in(history: Transcript, name: str, current: str) -> Request | None:
     """The request that is being answered is always there, though an agent may have been given it in other words."""
     found = (each for each in reversed(history.requests) if each.name == name and each.ends)
     return next(found, history.request if name == current else None)
 
 
-def place_for(history: History, name: str, current: str) -> Request | None:
+def place_for(history: Transcript, name: str, current: str) -> Request | None:
     """The request that a missed call goes under: its own, unless there is signed thinking after that."""
     if (own := request_in(history, name, current)) is None:
         return None
@@ -92,7 +93,7 @@ def place_for(history: History, name: str, current: str) -> Request | None:
 
 
 def put_back(
-    messages: Sequence[Any], history: History, missed: Iterable[MissedCall], show: Show, current: str
+    messages: Sequence[Any], history: Transcript, missed: Iterable[MissedCall], show: Show, current: str
 ) -> list[Any]:
     """Each call goes under its own request. After a later message, the model would take it for that one's answer."""
     present, added = {each.call.id for each in history.calls}, dict[int, list[Any]]()

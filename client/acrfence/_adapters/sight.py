@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from acrfence._adapters.history import History, ModelMessage, UserMessage, WrittenCall, within
+from acrfence._adapters.history import ModelMessage, UserMessage, within
 from acrfence._adapters.notes import NotedCall, View, view_in
+from acrfence._adapters.transcript import Transcript, WrittenCall
 
 C = TypeVar("C", NotedCall, WrittenCall)
 
@@ -21,7 +22,7 @@ class Sight:
     """
 
     def __init__(
-        self, stored: History, shown: History, author: str, only_reads: Callable[[str], bool], noted_results: bool
+        self, stored: Transcript, shown: Transcript, author: str, only_reads: Callable[[str], bool], noted_results: bool
     ) -> None:
         self._stored, self._shown, self._author = stored, shown, author
         self._only_reads, self._noted_results = only_reads, noted_results

@@ -3,43 +3,39 @@
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from acrfence._adapters import broken_off, durable, missed, notes
-from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.guarded_call import GuardedCall
 from acrfence._adapters.history import (
     Describe,
-    History,
     ToolCall,
     UserMessage,
     caught_effect,
     message_digest,
 )
 from acrfence._adapters.missed import MissedCall
-from acrfence._adapters.notes import Note, NotedCall, View
+from acrfence._adapters.notes import Note, View
+from acrfence._adapters.options import Options
 from acrfence._adapters.sight import Sight
+from acrfence._adapters.transcript import Transcript
+from acrfence._adapters.turn_state import NOTED_CALLS, TurnState
 from acrfence._protocol.call import Call
 from acrfence._protocol.catching_up import CaughtUp, MissedEffect
 from acrfence._values.exact_json import Json
 
-if TYPE_CHECKING:
-    from acrfence._adapters.adapter import Adapter
-
-# Calls that one note tells of. An older one that the model cannot see counts as remembered.
-_NOTED_CALLS = 100
 # Requests that a catch-up asks about, from the newest back.
 _REQUESTS = 200
 
 Path = Sequence[tuple[str, str]]
 
 
-class Turn:
+class Turn(TurnState):
     """Made by `Adapter.turn`. `receipts` are those that the turn's calls present."""
 
     def __init__(
         self,
-        adapter: "Adapter",
+        options: Options,
         thread: str,
         stored: Sequence[Any],
         shown: Sequence[Any] | None,
@@ -50,19 +46,17 @@ class Turn:
         starts_run: bool,
         keeps_requests: bool,
     ) -> None:
-        self._adapter, self.thread, self._author = adapter, thread, author and notes.short_digest(author)
-        self._key = (adapter.fence._client.url, adapter.fence._client.key_id, thread)
-        self._outer = CallFrame.around(adapter.fence)
+        super().__init__(options, thread, author)
         self._name: str = (written or {}).get("turn") or secrets.token_hex(16)
         self._input, self._missed = stored if shown is None else shown, list[MissedCall]()
         beside = list(beside)
-        self._stored = History(stored, self._adapter._describe, beside)
+        self._stored = Transcript(stored, self._options.describe, beside)
         self.receipts = self._stored.receipts if written is None else notes.receipts_in([written, *beside])
         self._kept = [] if self._outer else missed.kept_in(self._stored.notes, self._author)
         if self._kept:
-            self._stored = History(self.put_back(stored), self._adapter._describe, beside)
+            self._stored = Transcript(self.put_back(stored), self._options.describe, beside)
         self._shown = self._stored if shown is None else self._read(self.put_back(shown))
-        self._sight = Sight(self._stored, self._shown, self._author, adapter.only_reads, adapter._noted_results)
+        self._sight = Sight(self._stored, self._shown, self._author, options.only_reads, options.noted_results)
         if self._outer:
             self._view = self._outer.view
         elif view := notes.view_in(written):
@@ -94,7 +88,7 @@ class Turn:
         if not self._catches_up:
             return []
         position, options = self._asking(tools, path, usable)
-        return self._take(*self._fetched(self._adapter.fence._client.catch_up(position, **options)))
+        return self._take(*self._fetched(self._options.fence._client.catch_up(position, **options)))
 
     async def catch_up_async(
         self, tools: Collection[str] | None = None, path: Path = (), usable: Callable[[MissedCall], bool] | None = None
@@ -104,7 +98,7 @@ class Turn:
         position, options = self._asking(tools, path, usable)
 
         async def fetch() -> tuple[list[MissedCall], list[str]]:
-            return self._fetched(await self._adapter.fence._client.catch_up_async(position, **options))
+            return self._fetched(await self._options.fence._client.catch_up_async(position, **options))
 
         return self._take(*await durable.step("catch_up", fetch))
 
@@ -112,7 +106,7 @@ class Turn:
         """The messages with the missed calls that they lack, each under its own request."""
         if not (calls := [*self._kept, *self._missed]):
             return list(messages)
-        return missed.put_back(messages, self._read(messages), calls, self._adapter._show, self._stored.request.name)
+        return missed.put_back(messages, self._read(messages), calls, self._options.show, self._stored.request.name)
 
     def note(self, *, whole: bool = False, with_missed: bool = False) -> dict[str, Any]:
         """What to store with the model's message.
@@ -128,7 +122,7 @@ class Turn:
         recent = (call for call in self._noted if call.request == self._view.request or call.number >= min(numbers))
         calls = [call for call in recent if call not in told]
         kept = {"missed": [call.stored() for call in self._missed]} if with_missed and self._missed else {}
-        return notes.note(self.receipts, (), self._view, calls[-_NOTED_CALLS:]) | {"turn": self._name, **kept}
+        return notes.note(self.receipts, (), self._view, calls[-NOTED_CALLS:]) | {"turn": self._name, **kept}
 
     def call(
         self,
@@ -156,15 +150,9 @@ class Turn:
         steps = [(self._name, call.id)] if path is None else path
         return GuardedCall(self, call if by_model else None, actual or call, schema, steps, place, pauses, exempt)
 
-    def memory(self, calls: Iterable[NotedCall] = (), *, whole: bool = False) -> dict[str, Any]:
-        """The fields of a note that go beside a receipt of this turn. `whole` is for state that outlives messages."""
-        if self._outer:
-            return {}
-        return notes.memory(self._view.lasting(), [*(self._noted if whole else ()), *calls][-_NOTED_CALLS:])
-
     @property
     def _catches_up(self) -> bool:
-        return self._adapter.catch_up and self._outer is None and bool(self._view.request)
+        return self._options.catch_up and self._outer is None and bool(self._view.request)
 
     def _asking(
         self, tools: Collection[str] | None, path: Path, usable: Callable[[MissedCall], bool] | None
@@ -207,17 +195,17 @@ class Turn:
             self._noted += notes.calls_in(call.note for call in calls)
         return calls
 
-    def _read(self, messages: Sequence[Any]) -> History:
-        history = History(messages, self._adapter._describe)
+    def _read(self, messages: Sequence[Any]) -> Transcript:
+        history = Transcript(messages, self._options.describe)
         history.name_as_in(self._stored)
         return history
 
 
 def summary_note(describe: Describe, history: Sequence[Any], summary: Sequence[Any]) -> dict[str, Any]:
     """The note for the last message of a summary that takes the place of this history."""
-    old = History(history, describe)
+    old = Transcript(history, describe)
     number = max((view.number for view in old.views), default=0)
-    receipts = History([*history, *summary], describe).receipts
+    receipts = Transcript([*history, *summary], describe).receipts
     return notes.note(
         list(dict.fromkeys([*old.receipts, *receipts])), view=View(number, old.request.name, old.request.text)
     )

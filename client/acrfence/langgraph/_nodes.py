@@ -12,14 +12,14 @@ from langgraph.config import get_config
 from acrfence._adapters import notes
 from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.guarded_call import describe_hold
-from acrfence._adapters.langgraph import state
-from acrfence._adapters.langgraph.conversation import Conversation, describe
-from acrfence._adapters.langgraph.task import NAME_IT, Task, pause
 from acrfence._adapters.notes import KEY, NotedCall, View
 from acrfence._errors import ConfigurationError, Held, NoThread
 from acrfence._fence import Fence
 from acrfence._thread import Scope
 from acrfence.adapter import Adapter, UserMessage
+from acrfence.langgraph import _state as state
+from acrfence.langgraph._conversation import Conversation, describe
+from acrfence.langgraph._task import NAME_IT, Task, pause
 
 Finish = Callable[[Any], Any]
 

@@ -12,10 +12,7 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.plugins.base_plugin import BasePlugin
 from google.adk.tools import AgentTool, BaseTool, FunctionTool, ToolContext
 
-from acrfence._adapters import adk_events as events
 from acrfence._adapters import notes
-from acrfence._adapters.adk_events import ResultWithActions
-from acrfence._adapters.adk_session import Place, Run
 from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.guarded_call import HOLD
 from acrfence._errors import FenceError
@@ -23,6 +20,9 @@ from acrfence._fence import Fence
 from acrfence._values import stored_results
 from acrfence._values.stored_results import ADK_RESULT
 from acrfence.adapter import KEY, Adapter, ErrorResult, MissedCall, OnHold, ToolCall
+from acrfence.adk import _events as events
+from acrfence.adk._events import ResultWithActions
+from acrfence.adk._session import Place, Run
 
 __all__ = ["FencePlugin"]
 

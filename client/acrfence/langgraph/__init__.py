@@ -14,14 +14,15 @@ from langgraph.func import task
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command
 
-from acrfence._adapters.langgraph import model_node, nodes
-from acrfence._adapters.langgraph.calls import ToolCalls
-from acrfence._adapters.langgraph.conversation import describe
-from acrfence._adapters.langgraph.model import ModelCall, show
-from acrfence._adapters.langgraph.state import FenceState, Receipts
 from acrfence._errors import ConfigurationError
 from acrfence._fence import Fence
 from acrfence.adapter import KEY, Adapter, OnHold
+from acrfence.langgraph import _model_node as model_node
+from acrfence.langgraph import _nodes as nodes
+from acrfence.langgraph._calls import ToolCalls
+from acrfence.langgraph._conversation import describe
+from acrfence.langgraph._model import ModelCall, show
+from acrfence.langgraph._state import FenceState, Receipts
 
 __all__ = ["FenceMiddleware", "FenceState", "FenceToolNode", "Receipts", "fence_node", "fence_task"]
 

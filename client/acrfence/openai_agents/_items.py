@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK's items in the adapters' common terms. Imported only by `acrfence.openai_agents`."""
+"""The OpenAI Agents SDK's items in the adapters' common terms."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Pydantic AI's messages in the adapters' common terms. Imported only by `acrfence.pydantic_ai`."""
+"""Pydantic AI's messages in the adapters' common terms."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

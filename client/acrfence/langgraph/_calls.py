@@ -14,14 +14,15 @@ from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 from acrfence._adapters.frames import CallFrame
-from acrfence._adapters.langgraph import results, state
-from acrfence._adapters.langgraph.conversation import Conversation, as_call
-from acrfence._adapters.langgraph.deepagents import runs_fenced_subagent
-from acrfence._adapters.langgraph.task import NAME_IT, Task, pause
 from acrfence._adapters.notes import KEY
 from acrfence._errors import ConfigurationError, FenceError
 from acrfence._values import stored_results
 from acrfence.adapter import Adapter, ErrorResult, ToolCall
+from acrfence.langgraph import _results as results
+from acrfence.langgraph import _state as state
+from acrfence.langgraph._conversation import Conversation, as_call
+from acrfence.langgraph._deepagents import runs_fenced_subagent
+from acrfence.langgraph._task import NAME_IT, Task, pause
 
 _Output = ToolMessage | Command[Any]
 

@@ -26,12 +26,12 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturn
 
 from acrfence._adapters import durable
-from acrfence._adapters import pydantic_ai_messages as messages
 from acrfence._adapters.guarded_call import not_performed
 from acrfence._errors import FenceError, NoThread
 from acrfence._fence import Fence
 from acrfence._values.stored_results import TOOL_RETURN
 from acrfence.adapter import KEY, Adapter, ErrorResult, GuardedCall, Note, OnHold, Turn, digest, summary_note
+from acrfence.pydantic_ai import _messages as messages
 
 __all__ = ["FenceCapability", "keep_receipts"]
 

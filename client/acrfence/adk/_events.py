@@ -1,4 +1,4 @@
-"""ADK's events and contents in the adapters' common terms. Imported only by `acrfence.adk`."""
+"""ADK's events and contents in the adapters' common terms."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

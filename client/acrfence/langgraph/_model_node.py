@@ -9,9 +9,10 @@ from typing import Any
 from langchain_core.messages import convert_to_messages
 from langgraph.types import Command
 
-from acrfence._adapters.langgraph import nodes, results
-from acrfence._adapters.langgraph.model import ModelCall
 from acrfence.adapter import Adapter
+from acrfence.langgraph import _nodes as nodes
+from acrfence.langgraph import _results as results
+from acrfence.langgraph._model import ModelCall
 
 _MESSAGES = "messages"
 

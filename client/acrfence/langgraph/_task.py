@@ -12,8 +12,8 @@ from langgraph.channels import LastValue
 from langgraph.errors import ParentCommand
 from langgraph.types import Command, interrupt
 
-from acrfence._adapters.langgraph.state import Entries, entry
 from acrfence._adapters.notes import KEY, Note, digest
+from acrfence.langgraph._state import Entries, entry
 
 NAME_IT = 'Pass config={"configurable": {"thread_id": ...}}.'
 

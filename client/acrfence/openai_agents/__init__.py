@@ -20,13 +20,13 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 from acrfence._adapters import durable, notes
-from acrfence._adapters import openai_items as items
 from acrfence._adapters.frames import CallFrame
-from acrfence._adapters.openai_items import note_of, stamp
 from acrfence._errors import ConfigurationError, FenceError
 from acrfence._fence import Fence
 from acrfence._values import exact_json
 from acrfence.adapter import KEY, Adapter, ErrorResult, GuardedCall, Note, OnHold, ToolCall, Turn, summary_note
+from acrfence.openai_agents import _items as items
+from acrfence.openai_agents._items import note_of, stamp
 
 __all__ = ["fence_agent", "hold_of", "keep_receipts"]
 

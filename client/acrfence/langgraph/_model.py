@@ -9,13 +9,14 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
 from acrfence._adapters import notes
-from acrfence._adapters.langgraph import results, state
-from acrfence._adapters.langgraph.conversation import Conversation
-from acrfence._adapters.langgraph.task import NAME_IT, Task
 from acrfence._adapters.notes import KEY
 from acrfence._errors import NoThread
 from acrfence._values import stored_results
 from acrfence.adapter import NO_RESULT, Adapter, MissedCall
+from acrfence.langgraph import _results as results
+from acrfence.langgraph import _state as state
+from acrfence.langgraph._conversation import Conversation
+from acrfence.langgraph._task import NAME_IT, Task
 
 _MESSAGES = "messages"
 

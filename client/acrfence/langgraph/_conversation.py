@@ -6,9 +6,6 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from acrfence._adapters import notes
-from acrfence._adapters.langgraph import results, state
-from acrfence._adapters.langgraph.state import Entries
-from acrfence._adapters.langgraph.task import Task
 from acrfence._adapters.notes import KEY, Note
 from acrfence.adapter import (
     Adapter,
@@ -21,6 +18,10 @@ from acrfence.adapter import (
     Turn,
     UserMessage,
 )
+from acrfence.langgraph import _results as results
+from acrfence.langgraph import _state as state
+from acrfence.langgraph._state import Entries
+from acrfence.langgraph._task import Task
 
 
 def describe(message: Any) -> Iterator[Item]:

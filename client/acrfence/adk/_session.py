@@ -1,4 +1,4 @@
-"""Where an ADK agent stands in its session, and what its model was given. Imported only by `acrfence.adk`."""
+"""Where an ADK agent stands in its session, and what its model was given."""
 
 import weakref
 from dataclasses import dataclass, field
@@ -6,11 +6,11 @@ from typing import Any
 
 from google.adk.events._rewind_events import get_active_events
 
-from acrfence._adapters import adk_events as events
 from acrfence._adapters import notes
 from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.notes import digest
 from acrfence.adapter import KEY, Adapter, Note, Turn, UserMessage
+from acrfence.adk import _events as events
 
 _THREAD_CHARACTERS = 256
 

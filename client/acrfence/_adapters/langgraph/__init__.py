@@ -1,1 +1,0 @@
-"""The parts of `acrfence.langgraph`, which alone imports them."""

@@ -1,0 +1,170 @@
+"""What the model can see: one pure function from an outline of a conversation to the lists of a position.
+
+Receipts say what the agent's state remembers. The model may know less, after a filter or a summary, or more, where a
+protocol has dropped the receipts. docs/protocol.md gives the rules, and docs/outline-vectors.json has examples. An
+outline is plain JSON, and its strings are only ever compared with each other.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NotRequired, TypedDict
+
+
+class Call(TypedDict):
+    """A call in a list of messages. `turn` numbers the model's messages, and `id` is empty if the list has no ids."""
+
+    request: str
+    turn: int
+    id: str
+    tool: str
+    arguments: str
+    # None if nothing answers the call, or only a placeholder that the tool did not write.
+    result: Literal["success", "error"] | None
+    # The marks under which the fence knows this call's effects.
+    marks: NotRequired[Sequence[str]]
+
+
+class Record(TypedDict):
+    """What was saved beside a call's receipt. `turn` goes on counting when messages are removed."""
+
+    request: str
+    turn: int
+    id: str
+    tool: str
+    arguments: str
+    effects: Sequence[str]
+    # Set if this model did not write the call: "agent" for another model's, and "code" for a plain node's.
+    by: NotRequired[Literal["agent", "code"]]
+
+
+class Previous(TypedDict):
+    """The last turn, with two lists of its `Sight`."""
+
+    request: str
+    turn: int
+    dropped: Sequence[str]
+    redelivered: Sequence[str]
+
+
+class Outline(TypedDict):
+    # The request that is being answered.
+    request: str
+    # The calls of the stored history, oldest first; and those of the model's input, if that differs.
+    stored: Sequence[Call]
+    shown: NotRequired[Sequence[Call]]
+    records: Sequence[Record]
+    # The requests whose message the model can see, with no summary under it.
+    intact: NotRequired[Sequence[str]]
+    # A run is starting, and the stored history ends with the request's message.
+    starts_over: NotRequired[bool]
+    # A request whose message has started a run for a second time, and whether the model had finished its answer.
+    redelivered: NotRequired[str]
+    finished: NotRequired[bool]
+    previous: NotRequired[Previous]
+
+
+class Sight(TypedDict):
+    """Four lists of a position. `redelivered` is the part of `hidden` that the next turn's outline needs."""
+
+    seen: list[str]
+    unfinished: list[str]
+    dropped: list[str]
+    hidden: list[str]
+    redelivered: list[str]
+
+
+def sight(outline: Outline) -> Sight:
+    """Where the model's input and the receipts disagree."""
+    request, records, stored = outline["request"], outline["records"], outline["stored"]
+    shown = outline.get("shown", stored)
+    in_stored = pair(records, stored)
+    in_shown = in_stored if shown is stored else pair(records, shown)
+    previous = outline.get("previous") or Previous(request="", turn=0, dropped=(), redelivered=())
+    answered_since = _effects(each for each in records if each["turn"] >= previous["turn"])
+
+    # The receipt that is held goes on standing for a dropped effect until the fence has issued a newer one.
+    dropped = [] if answered_since else list(previous["dropped"])
+    if outline.get("starts_over"):
+        gone = _unmatched(records, in_stored)
+        cut_at = min((each["turn"] for each in gone if each["request"] == request), default=None)
+        dropped += _effects(each for each in gone if cut_at is not None and each["turn"] >= cut_at)
+
+    # A model that was broken off sees its calls, and goes on from them. Code always starts again from its first.
+    again = (each for each in records if each["request"] == outline.get("redelivered"))
+    redelivered = _effects(each for each in again if outline.get("finished") or each.get("by") == "code")
+    if not redelivered and previous["request"] == request:
+        redelivered = [each for each in previous["redelivered"] if each not in answered_since]
+
+    # In an earlier request, a filter or a summary may take a call away. Only the stored history must not lose it.
+    unseen = [each for each in _unmatched(records, _answered(in_shown, shown)) if each["request"] == request]
+    intact = set(outline.get("intact", ()))
+    lost = [each for each in _unmatched(records, _answered(in_stored, stored)) if each["request"] in intact]
+    hidden = [each for each in _effects([*lost, *unseen]) if each not in dropped]
+
+    seen, unfinished = _marks(request, stored, shown, set(in_stored.values()))
+    return Sight(
+        seen=seen,
+        unfinished=unfinished,
+        dropped=list(dict.fromkeys(dropped)),
+        hidden=list(dict.fromkeys([*hidden, *redelivered])),
+        redelivered=redelivered,
+    )
+
+
+def pair(wanted: Sequence[Record] | Sequence[Call], calls: Sequence[Call]) -> dict[int, int]:
+    """For each wanted call that is among `calls`, its index there. A call stands for one at most.
+
+    Providers reuse ids, a filter may shorten arguments, and a framework may leave the ids out of the model's input.
+    """
+    pairs: dict[int, int] = {}
+    for fields in _LIKENESSES:
+        taken, free = set(pairs.values()), dict[tuple[object, ...], list[int]]()
+        for at, call in enumerate(calls):
+            # A call with an id is found only by that id: a deliberate repeat has the same arguments, and a new id.
+            if at not in taken and bool(call["id"]) == ("id" in fields):
+                free.setdefault(tuple(map(call.get, fields)), []).append(at)
+        for at in reversed(range(len(wanted))):  # Trimming keeps the newest of several that are alike.
+            if at not in pairs and (alike := free.get(tuple(map(wanted[at].get, fields)))):
+                pairs[at] = alike.pop()
+    return pairs
+
+
+# The fields that two calls must share, closest likeness first.
+_LIKENESSES = (
+    ("tool", "id", "arguments", "request"),
+    ("tool", "id", "arguments"),
+    ("tool", "id", "request"),
+    ("tool", "arguments", "request"),
+    ("tool", "arguments"),
+)
+
+
+def _marks(
+    request: str, stored: Sequence[Call], shown: Sequence[Call], recorded: set[int]
+) -> tuple[list[str], list[str]]:
+    """The marks of the calls that have no record: those that the model saw succeed, and the others.
+
+    The newest record's receipt stands for all that the fence was told before it, so earlier turns are left out.
+    """
+    newest = max((stored[at]["turn"] for at in recorded), default=0)
+    bare = [call for at, call in enumerate(stored) if call["turn"] >= newest and at not in recorded]
+    visible = _answered(pair(bare, shown), shown)
+    seen: list[str] = []
+    unfinished: list[str] = []
+    for at, call in enumerate(bare):
+        saw_success = call["result"] == "success" and (at in visible or call["request"] != request)
+        (seen if saw_success else unfinished).extend(call.get("marks", ()))
+    return seen, unfinished
+
+
+def _answered(pairs: dict[int, int], calls: Sequence[Call]) -> dict[int, int]:
+    return {wanted: at for wanted, at in pairs.items() if calls[at]["result"]}
+
+
+def _unmatched(records: Sequence[Record], pairs: dict[int, int]) -> list[Record]:
+    """This model's records whose effects no paired call stands for. A replay or a notice stands for its effect too."""
+    there = set(_effects(records[at] for at in pairs))
+    return [each for each in records if "by" not in each and there.isdisjoint(each["effects"])]
+
+
+def _effects(records: Iterable[Record]) -> list[str]:
+    return list(dict.fromkeys(effect for each in records for effect in each["effects"]))

@@ -1,32 +1,23 @@
 """`Fence`: the decorator and the threads that most users need, on top of `Client`."""
 
-import asyncio
-import dataclasses
 import functools
-import inspect
-import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import wait
 from datetime import datetime
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from acrfence import _settings
-from acrfence._errors import ConfigurationError, InvalidArguments, NoThread, Stopped
-from acrfence._protocol import waiting
-from acrfence._protocol.call import Call, Verdict
-from acrfence._protocol.checks import Check
+from acrfence._errors import ConfigurationError, Stopped
+from acrfence._fenced_tool import FencedTool
+from acrfence._protocol import admitting
 from acrfence._protocol.client import Client
-from acrfence._protocol.declarations import Declaration, Options, check_is_method, not_taken
+from acrfence._protocol.declarations import Declaration, Options, check_is_method
 from acrfence._protocol.disabled import DisabledClient
 from acrfence._protocol.keys import AgentKey
-from acrfence._protocol.offload import in_thread
 from acrfence._protocol.steps import Steps, follow, follow_async
-from acrfence._thread import OnHold, Scope, Thread, Threads
+from acrfence._thread import OnHold, Thread, Threads
 from acrfence._tool import Tool, check_name
-
-_log = logging.getLogger("acrfence")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -213,7 +204,8 @@ class Fence:
         """Say that a blind thread was rolled back, to the time `since` or else to its start."""
         if since is not None and (not isinstance(since, datetime) or since.utcoffset() is None):
             raise ValueError("since= must be a datetime with a time zone.")
-        self._client.restored(thread.name if isinstance(thread, Thread) else check_name("thread", thread), since)
+        name = thread.name if isinstance(thread, Thread) else check_name("thread", thread)
+        follow(self._client.restored(name, since))
 
     def fork(self, held: object, by: str | None = None) -> None:
         """Take a new course despite the forgotten effects, then make the call again or resume the run.
@@ -222,7 +214,7 @@ class Fence:
             held: A `Held`, or an adapter's hold. Its `may_fork` or `caller_may_fork` must be true.
             by: The user who chose so, for the ledger. `forks: caller` needs it.
         """
-        self._client.fork(_review_of(held, "fork"), None if by is None else check_name("user", by))
+        follow(self._client.fork(_review_of(held, "fork"), None if by is None else check_name("user", by)))
 
     def wait(self, held: object, timeout: float | None = None) -> str:
         """Wait until a hold's review has ended, and return its state. Then make the call again or resume the run.
@@ -263,165 +255,10 @@ class Fence:
     def _waiting(self, held: object, timeout: float | None) -> Steps[str]:
         seconds = self._hold_timeout if timeout is None else timeout
         _check_times(seconds=seconds)
-        review = yield from waiting.answer(self._client, _review_of(held, "wait for"), seconds)
+        review = yield from admitting.answer(self._client, _review_of(held, "wait for"), seconds)
         if review is None:
             raise TimeoutError(f"The review was not answered in {seconds} seconds.")
         return str(review["state"])
-
-
-@dataclasses.dataclass
-class FencedTool:
-    """A tool, its options, and the fence that it belongs to. `patience` gives the seconds to wait on a hold."""
-
-    tool: Tool
-    declared: Declaration
-    timeout: float | None
-    client: Client
-    threads: Threads
-    patience: Callable[[OnHold | None], float]
-
-    def wrapper(self) -> Callable[..., Any]:
-        self._define(self.declared)
-
-        def fenced(*args: Any, **kwargs: Any) -> Any:
-            it = self._begin(args, kwargs)
-            if isinstance(it, inspect.BoundArguments):
-                return self.client.finished(self.tool.name, self.tool.function(*it.args, **it.kwargs))
-            return it.run()
-
-        async def fenced_async(*args: Any, **kwargs: Any) -> Any:
-            it = self._begin(args, kwargs)
-            if isinstance(it, inspect.BoundArguments):
-                return self.client.finished(self.tool.name, await self.tool.function(*it.args, **it.kwargs))
-            return await it.run_async()
-
-        wrapper = functools.wraps(self.tool.function)(fenced_async if self.tool.is_async else fenced)
-        wrapper.check = self._add_check  # type: ignore[attr-defined]
-        return wrapper
-
-    def _add_check(self, check: Check) -> Check:
-        """Decorate the function that asks the provider whether an attempt of this tool happened."""
-        self._define(Declaration.checked(check=check).over(self.declared))
-        return check
-
-    def _define(self, declared: Declaration) -> None:
-        if unknown := self.tool.not_taken(declared.parameters):
-            raise TypeError(f"key= or private= names {unknown!r}, which {self.tool.name} does not take.")
-        self.declared = declared
-        if check_is_method(declared.check):  # Outside a call of the tool there is no `self` to give it.
-            if not self.tool.is_method:
-                raise TypeError(f"The check of {self.tool.name} takes self, but the tool is not a method.")
-            declared = dataclasses.replace(declared, check=None)
-        self.client.declarations.define(self.tool.name, declared)
-        self.threads.tools[self.tool.name] = self.tool
-
-    def _begin(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "_Invocation | inspect.BoundArguments":
-        """The call to put to the fence, or just its arguments if the tool is to run without asking."""
-        tool, declared = self.tool, self.client.declarations.of(self.tool.name, self.declared)
-        if unknown := tool.not_taken(declared.parameters):
-            raise not_taken(tool.name, unknown)
-        bound = tool.bind(args, kwargs, declared.key)
-        if not self.threads.take_permit(tool.name):
-            if declared.check and check_is_method(declared.check):
-                declared = dataclasses.replace(declared, check=functools.partial(declared.check, args[0]))
-            try:
-                scope = self.threads.scope(tool.name)
-                return _Invocation(self, scope, bound, tool.arguments(bound, declared.key), declared)
-            except (InvalidArguments, NoThread) as error:
-                if not self.client.lenient:
-                    raise
-                _log.debug("%s runs unseen. An enforcing fence would say: %s", tool.name, error)
-        tool.fill_key(bound, declared.key, None)
-        return bound
-
-
-class _Invocation:
-    def __init__(
-        self,
-        fenced: FencedTool,
-        scope: Scope,
-        bound: inspect.BoundArguments,
-        arguments: Mapping[str, Any],
-        declared: Declaration,
-    ) -> None:
-        self._fenced, self._tool, self._client = fenced, fenced.tool, fenced.client
-        self._scope, self._bound, schema = scope, bound, self._tool.schema
-        self._patience = fenced.patience(scope.thread._on_hold)
-        self._verdict: Verdict | None = None
-        self._inner = scope.enter()
-        self._call: Call = self._inner.call(self._tool.name, arguments, schema=schema, declared=declared)
-        self._left_running = False
-
-    def run(self) -> Any:
-        returned = False
-        try:
-            verdict = self._verdict = self._client.admit(self._call, hold_timeout=self._patience)
-            result = self._replayed(verdict) if verdict.kind == "replay" else self._perform(verdict)
-            returned = True
-            return result
-        finally:
-            self._leave(returned)
-
-    async def run_async(self) -> Any:
-        returned = False
-        try:
-            verdict = self._verdict = await self._client.admit_async(self._call, hold_timeout=self._patience)
-            if verdict.kind == "replay":
-                result = self._replayed(verdict)
-            else:
-                self._prepare(verdict)
-                result = await self._client.perform_async(verdict, self._body_async, self._tool.encode_result)
-            returned = True
-            return result
-        finally:
-            self._leave(returned)
-
-    def _leave(self, returned: bool) -> None:
-        if not self._left_running:
-            self._inner.ended = True
-        self._scope.leave(self._inner, self._verdict, returned)
-
-    def _replayed(self, verdict: Verdict) -> Any:
-        _log.info("%s was replayed from effect %s in thread %r.", self._call.tool, verdict.effect, self._call.thread)
-        return self._tool.replayed(verdict)
-
-    def _perform(self, verdict: Verdict) -> Any:
-        self._prepare(verdict)
-        perform = functools.partial(self._client.perform, verdict, self._body, self._tool.encode_result)
-        if self._fenced.timeout is None:
-            return perform()
-        # A thread cannot be stopped, so the tool runs on and is reported. A retry waits for it, and is replayed.
-        self._left_running = True
-        running = in_thread(perform, daemon=False)
-        running.add_done_callback(lambda _: setattr(self._inner, "ended", True))
-        if not wait([running], self._fenced.timeout).done:
-            raise TimeoutError(f"{self._call.tool} did not finish in {self._fenced.timeout} seconds, and may still.")
-        return running.result()
-
-    def _prepare(self, verdict: Verdict) -> None:
-        try:
-            self._tool.revise(self._bound, verdict)
-        except InvalidArguments:
-            self._client.report_soon(verdict, "failed")
-            raise
-
-    def _body(self) -> Any:
-        token = self._fenced.threads.current.set(self._inner)
-        try:
-            return self._tool.function(*self._bound.args, **self._bound.kwargs)
-        finally:
-            self._fenced.threads.current.reset(token)
-
-    async def _body_async(self) -> Any:
-        token = self._fenced.threads.current.set(self._inner)
-        try:
-            running = self._tool.function(*self._bound.args, **self._bound.kwargs)
-            if self._fenced.timeout is None:
-                return await running
-            async with asyncio.timeout(self._fenced.timeout):
-                return await running
-        finally:
-            self._fenced.threads.current.reset(token)
 
 
 def _review_of(held: object, purpose: str) -> str:

@@ -5,16 +5,19 @@ import os
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, ParamSpec, Self, TypeVar
 
 from acrfence._errors import NoThread, ResultUnavailable
+from acrfence._protocol import catching_up
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.catching_up import CaughtUp, MissedEffect
 from acrfence._protocol.client import Client
+from acrfence._protocol.steps import Steps, follow, follow_async
 from acrfence._tool import Tool, check_name
 from acrfence._values import decode, stored_results
 
@@ -139,6 +142,16 @@ class Threads:
         self.current: ContextVar[Scope | None] = ContextVar("acrfence.scope", default=None)
         self.open: set[Thread] = set()
 
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        """Around a tool's body. The scope ends with it, since a nested call's receipt could no longer be kept."""
+        token = self.current.set(scope)
+        try:
+            yield
+        finally:
+            scope.ended = True
+            self.current.reset(token)
+
     def take_permit(self, tool: str) -> bool:
         scope = self.current.get()
         return scope is not None and not scope.ended and scope.take_permit(tool)
@@ -208,14 +221,11 @@ class Thread:
         Args:
             requests: The requests that the model can see. Defaults to this thread's, and if it has none, to any.
         """
-        scope = self._entered()
-        return self._taken(scope, self._threads.client.catch_up(scope.call("", {}), self._requests(requests)))
+        return follow(self._missed(requests))
 
     async def missed_async(self, requests: Collection[str] | None = None) -> list[Missed]:
         """`missed`, without blocking the event loop."""
-        scope = self._entered()
-        caught = await self._threads.client.catch_up_async(scope.call("", {}), self._requests(requests))
-        return self._taken(scope, caught)
+        return await follow_async(self._missed(requests))
 
     def bind(self, function: Callable[P, R]) -> Callable[P, R]:
         """Make a sync function run in this thread wherever it is called, as in a thread pool."""
@@ -240,17 +250,14 @@ class Thread:
         """Further fields of each Call in this thread. An adapter's thread adds what its model can see."""
         return {"request": self.request}
 
-    def _entered(self) -> Scope:
+    def _missed(self, given: Collection[str] | None) -> Steps[list[Missed]]:
         if (scope := self._here()).ended:
             raise NoThread("missed() belongs inside the fence.thread block, whose receipts are then saved.")
-        return scope
-
-    def _requests(self, given: Collection[str] | None) -> list[str] | None:
         if given is None:
-            return None if self.request is None else [self.request]
-        return [check_name("request", name) for name in ([given] if isinstance(given, str) else given)]
-
-    def _taken(self, scope: Scope, caught: CaughtUp) -> list[Missed]:
+            requests = None if self.request is None else [self.request]
+        else:
+            requests = [check_name("request", name) for name in ([given] if isinstance(given, str) else given)]
+        caught = yield from catching_up.catch_up(self._threads.client, scope.call("", {}), requests)
         missed = [_shown(each, self._threads.tools.get(each.tool)) for each in caught.effects]
         scope.take(caught)
         return missed

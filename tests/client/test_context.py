@@ -31,7 +31,7 @@ def test_every_attested_body_names_the_process(world, relay):
 def test_a_monitor_adds_context_to_the_report_and_cannot_break_the_call(world, relay):
     fence = world.fence(relay.url)
     pay, paid = bank(fence)
-    monitors = [lambda call: lambda: {"runtime": [call.tool, *paid]}, lambda call: 1 / 0, lambda call: lambda: 1 / 0]
+    monitors = [lambda: lambda: {"runtime": ["pay", *paid]}, lambda: 1 / 0, lambda: lambda: 1 / 0]
     for number, fence._client.monitor in enumerate(monitors):
         pay(f"payee {number}")
     assert [body["context"].get("runtime") for body in relay.bodies("outcome")] == [["pay", "payee 0"], None, None]

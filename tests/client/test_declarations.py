@@ -3,7 +3,9 @@
 import pytest
 
 from acrfence import ConfigurationError, Held
+from acrfence._protocol.admitting import admit
 from acrfence._protocol.call import Call
+from acrfence._protocol.steps import follow
 from tests.client.world import bank, step
 
 
@@ -115,10 +117,10 @@ def test_a_key_reaches_open_ended_arguments_and_callers_of_the_client(fence):
     fence.declare("pay*", key="idempotency_key")
     [(name, key)] = fence.tool(lambda to, **more: more, name="pay")("Bob").items()
     assert (name, len(key) > 15) == ("idempotency_key", True)
-    verdict = fence._client.admit(Call("other", "pay2", {"to": "Bob", "idempotency_key": "mine"}))
+    verdict = follow(admit(fence._client, Call("other", "pay2", {"to": "Bob", "idempotency_key": "mine"})))
     assert verdict.arguments == {"to": "Bob", "idempotency_key": verdict.key}
     assert verdict.key not in (None, "mine", key)
-    fence._client.report(verdict, "failed")
+    follow(fence._client.report(verdict, "failed"))
 
 
 def test_in_observe_mode_the_caller_s_key_stays_and_a_missing_one_is_made_up(world, fence):
@@ -156,5 +158,5 @@ def test_a_declared_key_that_the_tool_does_not_take_runs_nothing(world, fence):
     with pytest.raises(ConfigurationError, match="'reference', which it does not take"):
         pay("Bob")
     with pytest.raises(ConfigurationError, match="'reference', which it does not take"):
-        fence._client.admit(Call("job", "send", {"to": "Bob"}, schema={"properties": {"to": {}}}))
+        follow(admit(fence._client, Call("job", "send", {"to": "Bob"}, schema={"properties": {"to": {}}})))
     assert (paid, world.states()) == ([], [])

@@ -11,6 +11,7 @@ import pytest
 
 from acrfence import FenceUnavailable, Held, RequestRefused
 from acrfence._protocol.call import Call
+from acrfence._protocol.steps import follow
 from tests.client.relay import Relay
 from tests.client.world import World, bank
 from tests.support.server import environment, eventually, free_port
@@ -126,7 +127,7 @@ def test_leases_are_renewed_and_a_lapsed_permit_is_never_used(start_server, tmp_
         fence, observer = world.fence(relay.url), world.fence()._client
 
         def seen(to):
-            return observer.ask(Call("default", "pay", {"to": to, "amount": 500, "idempotency_key": ""}))
+            return follow(observer.ask(Call("default", "pay", {"to": to, "amount": 500, "idempotency_key": ""})))
 
         # A tool that outlasts its lease is still running to everyone else.
         during = []
@@ -159,7 +160,7 @@ def test_leases_are_renewed_and_a_lapsed_permit_is_never_used(start_server, tmp_
 
 def test_one_thread_renews_every_lease(world):
     client, before = world.fence()._client, set(threading.enumerate())
-    permits = [client.ask(Call("job", "pay", {"to": number})) for number in range(5)]
+    permits = [follow(client.ask(Call("job", "pay", {"to": number}))) for number in range(5)]
     assert [thread.name for thread in set(threading.enumerate()) - before] == ["acrfence-leases"]
     for permit in permits:
-        client.report(permit, "failed")
+        follow(client.report(permit, "failed"))

@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 import pytest
 
 from acrfence import Denied, Held, InFlight, NotPerformed, RequestRefused
-from acrfence._protocol import offload, steps, waiting
+from acrfence._protocol import admitting, offload, steps
 from acrfence._protocol.call import Call, Verdict
 from tests.client.world import bank, step
 from tests.support.server import eventually
@@ -256,17 +256,18 @@ def test_a_call_that_stays_held_keeps_watching_but_asks_ever_less_often(world, m
 
     def ask(call):
         asked.append(round(clock.now / 50) * 50)
+        yield from ()
         return Verdict(call, {"verdict": "hold", "reason": "fork", "review": "r"})
 
     def review(review, seconds, seen):
         polls.append(seconds)
-        sleep(seconds)
+        yield steps.sleep(seconds)
         return {"state": "open"}
 
     client.ask, client.review = ask, review
-    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(admitting, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(steps, "time", SimpleNamespace(sleep=sleep))
     with pytest.raises(Held):
-        client.admit(Call("job", "pay", {}), hold_timeout=3600)
+        steps.follow(admitting.admit(client, Call("job", "pay", {}), hold_timeout=3600))
     assert asked == [0, 50, 150, 350, 750, 1550, 2350, 3150, 3600]
     assert max(polls) == 50

@@ -220,3 +220,9 @@ def test_a_tool_that_policy_marks_read_only_always_runs_and_leaves_receipts_alon
         look("Bob")
         look("Bob")
     assert (len(looks), thread.receipts) == (2, receipts)
+
+
+def test_a_stop_iteration_passes_through_a_tool_unchanged(fence):
+    take = fence.tool(lambda: next(iter([])), name="take")
+    with fence.thread("job", receipts=[]), pytest.raises(StopIteration):
+        take()

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from acrfence._context.tracer import Order, Tracer, Unavailable, shares_kernel_pids
 from acrfence._errors import ConfigurationError
-from acrfence._protocol.call import Call, Monitor
 from acrfence._values.exact_json import Json
 
 _log = logging.getLogger("acrfence")
@@ -22,6 +21,10 @@ _MOST_ITEMS = 50  # of each kind, in one report
 _START_SECONDS = 60  # for bpftrace to compile and attach its program
 _DRAIN_SECONDS = 5  # for a call's last events to come through
 _KINDS = {"program": "programs", "file": "files", "socket": "connections", "address": "connections"}
+
+
+# Called just before a tool runs. What it returns is called just after, and gives more context for the report.
+Monitor = Callable[[], Callable[[], Mapping[str, Json] | None]]
 
 
 class _Window:
@@ -197,7 +200,7 @@ def from_environment() -> Monitor | None:
     return _begin
 
 
-def _begin(call: Call) -> Callable[[], Mapping[str, Json] | None]:
+def _begin() -> Callable[[], Mapping[str, Json] | None]:
     return _watch.begin()
 
 

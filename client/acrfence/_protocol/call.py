@@ -34,8 +34,8 @@ _RESTORED = ("result", "arguments", "attempt")
 class Call:
     """`arguments` is JSON (see `encode.arguments`). `path` is (turn, call) pairs, outermost first.
 
-    `schema` may be given already encoded, which saves the work on each call. The fields from `request` to
-    `connection` are those of a position in docs/api.md. `declared` is laid over what `Fence.declare` says of the tool.
+    `schema` may be given already encoded, which saves the work on each call. `view` holds any further fields of a
+    position in docs/api.md. `declared` is laid over what `Fence.declare` says of the tool.
     """
 
     thread: str
@@ -48,22 +48,12 @@ class Call:
     context: Mapping[str, Json] | None = field(default=None, repr=False)
     _: KW_ONLY
     request: str | None = None
-    mark: str | None = None
-    seen: Sequence[str] = ()
-    unfinished: Sequence[str] = ()
-    dropped: Sequence[str] = ()
-    hidden: Sequence[str] = ()
-    overtaken: Sequence[str] = ()
-    connection: str | None = None
+    view: Mapping[str, Json] = field(default_factory=dict)
     declared: Declaration | None = None
     # False once the tool's check has had its turn and found nothing.
     checks: bool = True
     # The effect that a catch-up asks to have replayed.
     catch_up: str | None = None
-
-
-# Called just before a tool runs. What it returns is called just after, and gives more context for the report.
-Monitor = Callable[[Call], Callable[[], Mapping[str, Json] | None]]
 
 
 class Verdict:
@@ -106,6 +96,11 @@ class Verdict:
         permit = self.kind == "execute" and self.reason not in ("read_only", "observed")
         if not known or (permit and not (self.effect and self.receipt)):
             raise FenceUnavailable("The fence gave an answer that this client does not understand.")
+
+    @classmethod
+    def unfenced(cls, call: Call, declared: Declaration) -> "Verdict":
+        """For a call that runs without the fence, because that is disabled or is away during a trial."""
+        return cls(call, {"verdict": "execute", "reason": "observed"}, declared)
 
     @property
     def arguments(self) -> dict[str, Json]:

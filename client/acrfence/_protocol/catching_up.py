@@ -8,15 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from acrfence._errors import FenceUnavailable, RequestRefused
-from acrfence._protocol import waiting
+from acrfence._protocol import admitting, request_bodies
 from acrfence._protocol.call import Call, Verdict
-from acrfence._protocol.steps import Step, Steps, sleep
-
-if TYPE_CHECKING:
-    from acrfence._protocol.client import Client
+from acrfence._protocol.client import Client
+from acrfence._protocol.steps import Steps, sleep
 
 _log = logging.getLogger("acrfence")
 
@@ -44,10 +42,11 @@ class CaughtUp:
 
 
 def catch_up(
-    client: "Client",
+    client: Client,
     position: Call,
-    requests: Collection[str] | None,
-    marked: bool,
+    requests: Collection[str] | None = None,
+    *,
+    marked: bool = False,
     wanted: Callable[[Mapping[str, Any]], bool] = lambda listed: True,
     usable: Callable[[MissedEffect], bool] = lambda missed: True,
 ) -> Steps[CaughtUp]:
@@ -72,15 +71,26 @@ def catch_up(
                 caught.effects.append(missed)
                 caught.receipts = verdict.receipts_after(caught.receipts)
                 # The new receipt carries what was dropped. Sent again, it would drop what has just been caught up.
-                hidden = [effect for effect in position.hidden if effect != missed.effect]
-                position = dataclasses.replace(position, hidden=hidden, dropped=())
+                hidden = [effect for effect in position.view.get("hidden", ()) if effect != missed.effect]
+                position = dataclasses.replace(position, view={**position.view, "hidden": hidden, "dropped": ()})
     except (FenceUnavailable, RequestRefused) as error:
         _log.warning("Thread %r was not fully caught up. %s", position.thread, error)
     return caught
 
 
+def listing(
+    client: Client, position: Call, requests: Collection[str] | None = None, **options: bool
+) -> Steps[dict[str, Any]]:
+    """The fence's list of what a catch-up would fetch. It changes nothing."""
+    if client.lenient:  # Observe mode changes no conversation, so there is nothing to wait for.
+        return {"effects": [], "more": False}
+    asked = {**client.declarations.for_catch_up(), **options}
+    body = partial(request_bodies.for_catch_up, position, requests=requests, options=asked)
+    return (yield from client.post_from(position, "/catch-ups", body))
+
+
 def _settled(
-    client: "Client",
+    client: Client,
     position: Call,
     requests: Collection[str] | None,
     marked: bool,
@@ -90,12 +100,14 @@ def _settled(
     deadline, pause = time.monotonic() + client.wait_timeout, 0.05
     checked: set[tuple[str, int]] = set()
     while True:
-        listing = yield client.offload.step(partial(client.list_missed, position, requests, marked=marked))
-        effects, changed = list(filter(wanted, listing.get("effects", []))), False
+        listed = yield from listing(client, position, requests, marked=marked)
+        effects, changed = list(filter(wanted, listed.get("effects", []))), False
         for attempt in filter(None, (each.get("attempt") for each in effects)):
             if (which := (attempt["effect"], attempt["number"])) not in checked and time.monotonic() <= deadline:
                 checked.add(which)
-                changed |= yield from waiting.settle(client, attempt, client.declarations.of(attempt["tool"]), deadline)
+                changed |= yield from admitting.settle(
+                    client, attempt, client.declarations.of(attempt["tool"]), deadline
+                )
         if changed:
             continue
         ended = [each for each in effects if each["state"] != "running"]
@@ -105,9 +117,9 @@ def _settled(
         pause = min(pause * 2, 1.0)
 
 
-def _replayed(client: "Client", call: Call) -> Steps[Verdict | None]:
+def _replayed(client: Client, call: Call) -> Steps[Verdict | None]:
     try:
-        verdict: Verdict = yield Step(partial(client.ask, call), partial(client.ask_async, call))
+        verdict = yield from client.ask(call)
     except RequestRefused as refusal:
         if refusal.code != "not_missed":
             raise

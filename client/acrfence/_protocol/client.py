@@ -1,29 +1,14 @@
-"""The low-level client under `Fence`, for adapters and the proxy. Reach it as `fence._client`.
+"""One agent's requests to the fence. `Fence`, the adapters and the proxy share it, as `fence._client`.
 
-It keeps no position: the caller names the thread and supplies receipts and path with each `Call`.
+It keeps no position: each `Call` names its thread and brings its receipts. Whatever waits is a generator of steps.
 
-    call = Call(thread, tool, encode.arguments(values), receipts, complete=True, path=[(turn, call_id)])
-    verdict = client.admit(call)                      # `execute` or `replay`; raises Held, Blocked, InFlight...
-    if verdict.kind == "replay":
-        result = verdict.result                     # check `verdict.result_unavailable` first
-    else:
-        result = client.perform(verdict, lambda: tool(**verdict.arguments))
-    receipts = verdict.receipts_after(receipts)     # store only together with the result or the error
+    verdict = follow(admitting.admit(client, call))   # or `await follow_async(...)`; raises Held, Blocked...
+    if verdict.kind == "execute":
+        result = follow(running.perform(client, verdict, lambda: tool(**verdict.arguments)))
+    receipts = verdict.receipts_after(receipts)       # to be stored together with the result or the error
 
-`admit` waits out `wait` and `hold analysing`, and other holds for `hold_timeout` seconds (none by default).
-`ask` gives one raw verdict instead; `verdict.stopped()` is the exception for it, and `review` polls its review.
-`verdict.arguments` are the call's own, except for a declared key and on a safe retry. Declarations are found by the
-tool's name: `admit` runs its check, and `perform` reports its errors as declared.
-
-`perform` runs the tool and reports what happened. Where the tool runs elsewhere, call `begin(verdict)` before it
-and `report(verdict, outcome, result)` after; give back an unused permit with `report(verdict, "failed")`. A permit's
-lease is renewed from its arrival until it is reported or its Verdict is garbage, so keep the Verdict. Reporting never
-raises an Exception: what cannot be sent is spooled, and goes out before the thread's next call.
-
-If `perform` raises while `verdict.outcome` is "committed", the caller was interrupted after the tool returned and has
-not seen the result: it must keep `verdict.receipts_unseen(receipts)` instead.
-
-Each method that does I/O has an `_async` twin for asyncio, which never blocks the loop.
+Where the tool runs elsewhere, call `running.begin` before it and `report` after it. A permit's lease is renewed until
+it is reported or its Verdict is garbage, so keep the Verdict.
 """
 
 import asyncio
@@ -32,35 +17,28 @@ import math
 import os
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-from acrfence._context import monitor, tracing
-from acrfence._errors import FenceError, FenceUnavailable, RequestRefused
-from acrfence._protocol import catching_up, reports, request_bodies, unseen, waiting
-from acrfence._protocol.call import Call, Monitor, Outcome, Verdict
-from acrfence._protocol.catching_up import CaughtUp
-from acrfence._protocol.declarations import Declaration, Declarations
-from acrfence._protocol.http import Http
+from acrfence._context import monitor
+from acrfence._errors import FenceUnavailable, RequestRefused
+from acrfence._protocol import request_bodies, unseen
+from acrfence._protocol.call import Call, Outcome, Verdict
+from acrfence._protocol.declarations import Declarations
+from acrfence._protocol.http import Http, signed_body
 from acrfence._protocol.keys import AgentKey
 from acrfence._protocol.leases import Lease, Renewer, moment
 from acrfence._protocol.offload import Offload
 from acrfence._protocol.outbox import Outbox
 from acrfence._protocol.privacy import Private
-from acrfence._protocol.request_bodies import ToJson
 from acrfence._protocol.spool import Spool
-from acrfence._protocol.steps import Step, follow, follow_async
+from acrfence._protocol.steps import Step, Steps
 from acrfence._protocol.trial import Trial
-from acrfence._values import encode
-from acrfence._values.exact_json import Json
-
-T = TypeVar("T")
 
 _log = logging.getLogger("acrfence")
 
@@ -84,7 +62,7 @@ class Client:
         error_messages: bool = True,
         digest_key: bytes | None = None,
     ) -> None:
-        self.monitor: Monitor | None = monitor.from_environment()
+        self.monitor = monitor.from_environment()
         self.offload, self.declarations = Offload(), Declarations()
         self._http = Http(url, key.authorization, timeout)
         self.url, self.key_id = self._http.url, key.id
@@ -93,9 +71,9 @@ class Client:
         files = Spool(spool, key.id)
         self._outbox = Outbox(self._http, files, self.offload, retry_for)
         self._trial = Trial(files) if trial else None
-        self._renewer = Renewer(self._renew)
+        self._renewer = Renewer()
         # Reports that cancelled callers left to be made, each with its thread, whose next call waits for them.
-        self._abandoned: dict[Future[None], str] = {}
+        self._left_behind: dict[Future[None], str] = {}
         _CLIENTS.add(self)
 
     @property
@@ -103,191 +81,76 @@ class Client:
         """Whether a call that cannot be put to the fence runs all the same."""
         return self._trial is not None and self._trial.on
 
-    def ask(self, call: Call) -> Verdict:
-        if pending := self._left_behind(call):
-            wait(pending, self._http.timeout)
-        return self._ask(call, self._retry_until())
+    def ask(self, call: Call) -> Steps[Verdict]:
+        """One verdict, of any kind."""
+        pending = [report for report, thread in self._left_behind.copy().items() if thread == call.thread]
+        if pending and not self.lenient:  # Until a permit is given back, the fence takes it for a forgotten effect.
+            yield self.offload.step(partial(wait, pending, self.timeout))
+        asking = partial(self._ask, call, self._retry_until())
+        verdict: Verdict = yield self.offload.step(asking, partial(self._give_back, call.thread))
+        return verdict
 
-    async def ask_async(self, call: Call) -> Verdict:
-        if pending := self._left_behind(call):
-            await asyncio.wait([asyncio.wrap_future(each) for each in pending], timeout=self._http.timeout)
-        future = self.offload.start(partial(self._ask, call, self._retry_until()))
-        try:
-            return await asyncio.wrap_future(future)
-        except asyncio.CancelledError:
-            self._abandon(future, call.thread)
-            raise
+    def post(self, route: str, body: bytes) -> Steps[dict[str, Any]]:
+        reply: dict[str, Any] = yield self.offload.step(
+            partial(self._http.send, "POST", route, body, retry_until=self._retry_until())
+        )
+        return reply
 
-    def declared(self, call: Call) -> Declaration:
-        return self.declarations.of(call.tool, call.declared)
-
-    def admit(self, call: Call, *, hold_timeout: float = 0) -> Verdict:
-        """Ask until the verdict is `execute`, `replay` or `confirm`. Raises a FenceError otherwise."""
-        with tracing.span("admit", call.thread, call.tool) as notes:
-            return follow(waiting.admit(self, call, hold_timeout, notes))
-
-    async def admit_async(self, call: Call, *, hold_timeout: float = 0) -> Verdict:
-        with tracing.span("admit", call.thread, call.tool) as notes:
-            return await follow_async(waiting.admit(self, call, hold_timeout, notes))
-
-    def catch_up(
-        self, position: Call, requests: Collection[str] | None = None, *, marked: bool = False, **choices: Any
-    ) -> CaughtUp:
-        """The effects of `requests` (or of any) that this position has forgotten. An absent fence gives none."""
-        return follow(catching_up.catch_up(self, position, requests, marked, **choices))
-
-    async def catch_up_async(
-        self, position: Call, requests: Collection[str] | None = None, *, marked: bool = False, **choices: Any
-    ) -> CaughtUp:
-        return await follow_async(catching_up.catch_up(self, position, requests, marked, **choices))
-
-    def list_missed(
-        self, position: Call, requests: Collection[str] | None = None, *, marked: bool = False, any_rule: bool = False
-    ) -> dict[str, Any]:
-        """The fence's list of what a catch-up would fetch. It changes nothing."""
-        if self.lenient:  # Observe mode changes no conversation, so there is nothing to wait for.
-            return {"effects": [], "more": False}
+    def post_from(self, position: Call, route: str, body: Callable[[list[str]], bytes]) -> Steps[dict[str, Any]]:
+        """Post what `body` makes of this position's receipts, after any reports that its thread has waiting."""
         until = self._retry_until()
-        self._outbox.flush(position.thread, position.receipts, until)
-        options = {**self.declarations.for_catch_up(), "marked": marked, "any_rule": any_rule}
-        body = request_bodies.for_catch_up(position, self._merged(position, until), requests, options)
-        return self._http.send("POST", "/catch-ups", body, retry_until=until)
+        reply: dict[str, Any] = yield self.offload.step(
+            lambda: self._http.send("POST", route, body(self._presented(position, until)), retry_until=until)
+        )
+        return reply
 
-    def posting(self, route: str, body: bytes) -> Step:
-        return self.offload.step(lambda: self._http.send("POST", route, body, retry_until=self._retry_until()))
-
-    def perform(self, verdict: Verdict, tool: Callable[[], T], to_json: ToJson = encode.result) -> T:
-        with tracing.span("execute", verdict.call.thread, verdict.call.tool) as notes:
-            try:
-                self.begin(verdict)
-                result = self.finished(verdict.call.tool, tool())
-            except BaseException as error:
-                self.report_error(verdict, error)
-                raise
-            else:
-                self.report(verdict, "committed", result, to_json=to_json)
-            finally:
-                notes.update(effect=verdict.effect, outcome=verdict.outcome)
-            return result
-
-    async def perform_async(
-        self, verdict: Verdict, tool: Callable[[], Awaitable[T]], to_json: ToJson = encode.result
-    ) -> T:
-        with tracing.span("execute", verdict.call.thread, verdict.call.tool) as notes:
-            try:
-                self.begin(verdict)
-                result = self.finished(verdict.call.tool, await tool())
-            except BaseException as error:
-                await self.report_error_async(verdict, error)
-                raise
-            else:
-                await self.report_async(verdict, "committed", result, to_json=to_json)
-            finally:
-                notes.update(effect=verdict.effect, outcome=verdict.outcome)
-            return result
-
-    def finished(self, tool: str, result: T) -> T:
-        """Refuse a result whose work is yet to be done, and so must not be committed."""
-        if not self.lenient:
-            reports.refuse_unfinished(tool, result)
-        return result
-
-    def begin(self, verdict: Verdict) -> None:
-        """Mark the start of the tool's run for the monitor, if there is one."""
-        if verdict.kind != "execute":
-            raise verdict.stopped()
-        if self.monitor and verdict.lease and not verdict.observed:
-            try:
-                verdict.observed = self.monitor(verdict.call)
-            except Exception:
-                _log.exception("The runtime monitor failed; the call goes on without it.")
-
-    def report(
-        self,
-        verdict: Verdict,
-        outcome: Outcome,
-        result: Any = None,
-        *,
-        error: bool = False,
-        context: Mapping[str, Json] | None = None,
-        to_json: ToJson | None = None,
-        cause: Mapping[str, Json] | None = None,
-    ) -> None:
-        """`result` is JSON, or is made so by `encode`. `error` says that the tool itself signalled the `unknown`."""
+    def report(self, verdict: Verdict, outcome: Outcome, result: Any = None, **details: Any) -> Steps[None]:
+        """Never raises an Exception: a report that cannot be sent is spooled. `details` are as in `for_report`."""
         verdict.outcome = outcome
-        if (lease := verdict.lease) is None:
+        if verdict.lease is None:
             return
-        thread, behind = verdict.call.thread, False
-        try:
-            fields = reports.fields(verdict, error, cause, self._error_messages)
-            context = {**(context or {}), **reports.observed(verdict)}
-            to_json = request_bodies.hiding(verdict.private, to_json)
-            body = request_bodies.for_report(lease.effect, fields, result, context, to_json)
-            if behind := self._background or self.lenient:
-                self._outbox.report_behind(
-                    thread, lease.effect, body, lease.receipt, partial(self._renewer.discard, lease)
-                )
-            else:
-                self._outbox.report(thread, lease.effect, body)
-        finally:
-            if not behind:
-                self._renewer.discard(lease)
+        send = partial(self._report, verdict, outcome, result, **details)
 
-    async def report_async(self, verdict: Verdict, outcome: Outcome, result: Any = None, **options: Any) -> None:
-        verdict.outcome = outcome
-        if verdict.lease:
-            reporting = self.offload.start(partial(self.report, verdict, outcome, result, **options))
+        async def send_despite_cancellation() -> None:
+            sending = self.offload.start(send)
             try:
-                await asyncio.shield(asyncio.wrap_future(reporting))
+                await asyncio.shield(asyncio.wrap_future(sending))
             except asyncio.CancelledError:
-                self._leave_behind(reporting, verdict.call.thread)
+                self._leave_behind(sending, verdict.call.thread)
                 raise
 
-    def report_soon(self, verdict: Verdict, outcome: Outcome, result: Any = None, **options: Any) -> None:
+        yield Step(send, send_despite_cancellation)
+
+    def report_soon(self, verdict: Verdict, outcome: Outcome, result: Any = None, **details: Any) -> None:
         """Report in the background, for a task that is being cancelled and may not wait."""
         verdict.outcome = outcome
         if verdict.lease:
-            reporting = self.offload.start(partial(self.report, verdict, outcome, result, **options))
-            self._leave_behind(reporting, verdict.call.thread)
+            sending = self.offload.start(partial(self._report, verdict, outcome, result, **details))
+            self._leave_behind(sending, verdict.call.thread)
 
-    def report_error(self, verdict: Verdict, error: BaseException) -> None:
-        self.report(verdict, **reports.after(error, verdict.declared))
+    def review(self, review: str, wait: float = 0, *, seen: str = "") -> Steps[dict[str, Any]]:
+        """The review, as soon as it is decided or leaves the state `seen`, or after `wait` seconds."""
 
-    async def report_error_async(self, verdict: Verdict, error: BaseException) -> None:
-        if isinstance(error, Exception):
-            await self.report_async(verdict, **reports.after(error, verdict.declared))
-        else:
-            self.report_soon(verdict, **reports.after(error, verdict.declared))
+        def poll(wait: float) -> dict[str, Any]:
+            seconds = math.ceil(min(wait, _LONG_POLL_SECONDS))
+            route = f"/reviews/{quote(review, safe='')}?wait={seconds}" + (f"&state={seen}" if seen else "")
+            return self._http.send("GET", route, retry_until=self._retry_until(), timeout=seconds + self._http.timeout)
 
-    def review(self, review: str, wait: float = 0, *, seen: str = "") -> dict[str, Any]:
-        """The review, as soon as it is decided or changes, or after `wait` seconds."""
-        seconds = math.ceil(min(wait, _LONG_POLL_SECONDS))
-        route = f"/reviews/{quote(review, safe='')}?wait={seconds}" + (f"&state={seen}" if seen else "")
-        return self._http.send("GET", route, retry_until=self._retry_until(), timeout=seconds + self._http.timeout)
+        found: dict[str, Any] = yield Step(partial(poll, wait), partial(self.offload.poll, poll, wait))
+        return found
 
-    async def review_async(self, review: str, wait: float = 0) -> dict[str, Any]:
-        return await self.offload.poll(partial(self.review, review), wait)
+    def fork(self, review: str, by: str | None = None) -> Steps[None]:
+        body = signed_body({} if by is None else {"by": by})
+        yield from self.post(f"/reviews/{quote(review, safe='')}/fork", body)
 
-    def fork(self, review: str, by: str | None = None) -> None:
-        body = request_bodies.plain({} if by is None else {"by": by})
-        self._http.send("POST", f"/reviews/{quote(review, safe='')}/fork", body, retry_until=self._retry_until())
-
-    async def fork_async(self, review: str, by: str | None = None) -> None:
-        await self.offload.run(partial(self.fork, review, by))
-
-    def restored(self, thread: str, since: datetime | None = None) -> None:
+    def restored(self, thread: str, since: datetime | None = None) -> Steps[None]:
         fields = {"thread": thread} if since is None else {"thread": thread, "since": since.isoformat()}
-        until = self._retry_until()
         try:
-            self._outbox.flush(thread, (), until)
-            self._http.send("POST", "/restores", request_bodies.plain(fields), retry_until=until)
+            yield from self.post_from(Call(thread, "", {}), "/restores", lambda _: signed_body(fields))
         except FenceUnavailable as error:
             if not self.lenient:
                 raise
             _log.warning("The restore of thread %r is not recorded, as a trial allows. %s", thread, error)
-
-    async def restored_async(self, thread: str, since: datetime | None = None) -> None:
-        await self.offload.run(partial(self.restored, thread, since))
 
     def close(self) -> None:
         """Finish the reports under way, offer the spool once, and drop idle connections."""
@@ -300,19 +163,16 @@ class Client:
 
     def _ask(self, call: Call, retry_until: float) -> Verdict:
         if self._trial is None:
-            return self._post(call, retry_until, False)
-        return self._trial.ask(partial(self._post, call, retry_until)) or self._unfenced(call)
+            return self._post_call(call, retry_until, False)
+        verdict = self._trial.ask(partial(self._post_call, call, retry_until))
+        return verdict or Verdict.unfenced(call, self.declarations.of(call.tool, call.declared))
 
-    def _unfenced(self, call: Call) -> Verdict:
-        return Verdict(call, {"verdict": "execute", "reason": "observed"}, self.declared(call))
-
-    def _post(self, call: Call, retry_until: float, trial: bool) -> Verdict:
-        declared, body = self.declared(call), None
+    def _post_call(self, call: Call, retry_until: float, trial: bool) -> Verdict:
+        declared, body = self.declarations.of(call.tool, call.declared), None
         declared.require_in(call.schema, call.tool)
         private = Private(self._digest_key, declared.private, call.arguments) if declared.private else None
         try:
-            self._outbox.flush(call.thread, call.receipts, retry_until)
-            body = request_bodies.for_call(call, self._merged(call, retry_until), declared, private, trial=trial)
+            body = request_bodies.for_call(call, self._presented(call, retry_until), declared, private, trial=trial)
             asked = moment()
             verdict = Verdict(call, self._http.send("POST", "/calls", body, retry_until=retry_until), declared, private)
         except RequestRefused:
@@ -327,65 +187,51 @@ class Client:
         if verdict.permit_lapsed and not trial:
             self._outbox.withdraw(call.thread, body)
         if verdict.kind == "execute" and verdict.effect and verdict.receipt:
-            verdict.lease = Lease(
-                verdict.effect, verdict.receipt, float(verdict.document.get("lease_seconds", 30)), asked
-            )
+            seconds = float(verdict.document.get("lease_seconds", 30))
+            verdict.lease = Lease(self._http, verdict.effect, verdict.receipt, seconds, asked)
             self._renewer.add(verdict.lease)
         return verdict
 
-    def _merged(self, call: Call, retry_until: float) -> list[str]:
-        """The call's receipts, or if a request cannot carry so many, fewer that stand for them."""
+    def _presented(self, call: Call, retry_until: float) -> list[str]:
+        """Deliver the thread's waiting reports, and give the call's receipts: merged, if they are too many to send."""
+        self._outbox.flush(call.thread, call.receipts, retry_until)
         receipts, most = unseen.receipts(call.receipts), request_bodies.LIST_ITEMS
         while len(receipts) > most:
-            body = request_bodies.plain({"thread": call.thread, "receipts": receipts[:most]})
+            body = signed_body({"thread": call.thread, "receipts": receipts[:most]})
             receipts[:most] = [self._http.send("POST", "/receipts", body, retry_until=retry_until)["receipt"]]
         return receipts
 
-    def _abandon(self, asked: Future[Verdict], thread: str) -> None:
-        """The caller was cancelled while asking, so a permit will certainly not be used."""
+    def _report(self, verdict: Verdict, outcome: Outcome, result: Any = None, **details: Any) -> None:
+        if (lease := verdict.lease) is None:
+            return
+        thread, end_lease, behind = verdict.call.thread, partial(self._renewer.discard, lease), False
+        try:
+            body = request_bodies.for_report(verdict, outcome, result, self._error_messages, **details)
+            if behind := self._background or self.lenient:
+                self._outbox.report_behind(thread, lease.effect, body, lease.receipt, end_lease)
+            else:
+                self._outbox.report(thread, lease.effect, body)
+        finally:
+            if not behind:
+                end_lease()
+
+    def _give_back(self, thread: str, asked: Future[Verdict]) -> None:
+        """The caller was cancelled while it was asking, so any permit that comes will certainly not be used."""
         returned: Future[None] = Future()
         self._leave_behind(returned, thread)
 
         def give_back() -> None:
             try:
                 if not asked.cancelled() and asked.exception() is None:
-                    self.report(asked.result(), "failed")
+                    self._report(asked.result(), "failed")
             finally:
                 returned.set_result(None)
 
-        returned.set_running_or_notify_cancel()
         asked.add_done_callback(lambda _: self.offload.start(give_back))
 
-    def _leave_behind(self, reporting: Future[None], thread: str) -> None:
-        self._abandoned[reporting] = thread
-        reporting.add_done_callback(lambda _: self._abandoned.pop(reporting, None))
-
-    def _left_behind(self, call: Call) -> list[Future[None]]:
-        """The thread's reports under way. Until a permit is given back, the fence takes it for a forgotten effect."""
-        if not self._abandoned or self.lenient:
-            return []
-        return [reporting for reporting, thread in self._abandoned.copy().items() if thread == call.thread]
-
-    def confirm(self, verdict: Verdict) -> bool:
-        """Renew a permit that may have lapsed, or else give it back. Returns whether it still holds."""
-        if lease := verdict.lease:
-            with suppress(FenceError):
-                self._renew(lease)
-            if not lease.fresh:
-                self.report(verdict, "failed")
-                return False
-        return True
-
-    def _renew(self, lease: Lease) -> None:
-        route, asked = f"/effects/{quote(lease.effect, safe='')}/heartbeat", moment()
-        timeout = min(self._http.timeout, max(lease.seconds / 3, 1))
-        try:
-            reply = self._http.send("POST", route, request_bodies.plain({"receipt": lease.receipt}), timeout=timeout)
-        except RequestRefused as refusal:
-            lease.lapsed = refusal.status == 409
-            raise
-        lease.seconds = float(reply.get("lease_seconds", lease.seconds))
-        lease.renewed(asked)
+    def _leave_behind(self, report: Future[None], thread: str) -> None:
+        self._left_behind[report] = thread
+        report.add_done_callback(lambda _: self._left_behind.pop(report, None))
 
 
 def _reset_after_fork() -> None:
@@ -393,7 +239,7 @@ def _reset_after_fork() -> None:
     for client in _CLIENTS:
         for part in (client._http, client._outbox, client._renewer, client.offload):
             part.reset()
-        client._abandoned.clear()
+        client._left_behind.clear()
 
 
 _CLIENTS: weakref.WeakSet[Client] = weakref.WeakSet()

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from acrfence._errors import ConfigurationError
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.client import Client
 from acrfence._protocol.keys import AgentKey
+from acrfence._protocol.steps import Steps
 
 _log = logging.getLogger("acrfence")
 
@@ -25,23 +25,20 @@ class DisabledClient(Client):
         super().__init__("http://disabled.invalid", key, Path(), timeout=1, retry_for=0, wait_timeout=0)
         _say_so()
 
-    def list_missed(self, position: Call, requests: Collection[str] | None = None, **options: bool) -> dict[str, Any]:
-        return {"effects": [], "more": False}
+    def restored(self, thread: str, since: datetime | None = None) -> Steps[None]:
+        yield from ()
 
-    def restored(self, thread: str, since: datetime | None = None) -> None:
-        pass
-
-    def review(self, review: str, wait: float = 0, *, seen: str = "") -> dict[str, Any]:
+    def review(self, review: str, wait: float = 0, *, seen: str = "") -> Steps[dict[str, Any]]:
         raise ConfigurationError("This fence is disabled, so it has no reviews.")
 
-    def fork(self, review: str, by: str | None = None) -> None:
-        self.review(review)
+    def fork(self, review: str, by: str | None = None) -> Steps[None]:
+        yield from self.review(review)
 
     def close(self) -> None:
         self.offload.close()
 
     def _ask(self, call: Call, retry_until: float) -> Verdict:
-        return self._unfenced(call)
+        return Verdict.unfenced(call, self.declarations.of(call.tool, call.declared))
 
 
 @functools.cache

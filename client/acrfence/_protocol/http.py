@@ -1,8 +1,9 @@
 """Keep-alive requests to the fence's API, with bounded retries and problem documents as exceptions."""
 
 import random
+import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -10,10 +11,11 @@ from typing import Any
 import urllib3
 from urllib3 import BaseHTTPResponse
 
-from acrfence._context import monitor
+from acrfence._context import monitor, process
 from acrfence._errors import ConfigurationError, FenceUnavailable, RequestRefused
 from acrfence._protocol import connections
 from acrfence._values import exact_json
+from acrfence._values.exact_json import Json
 
 _RETRYABLE = frozenset({408, 429, 500, 502, 503, 504})
 _API = "/api/v1"
@@ -22,6 +24,12 @@ _HEADERS = {"Content-Type": "application/json", "User-Agent": "acrfence-python"}
 
 # Gives the Authorization header for a method, a path and a body.
 Authorize = Callable[[str, str, bytes], str]
+
+
+def signed_body(fields: Mapping[str, Json], context: Mapping[str, Json] | None = None) -> bytes:
+    """A body for an agent to sign. It has a fresh nonce, and names the process."""
+    context = {**(context or {}), "process": process.identity()}
+    return exact_json.dumps({"nonce": secrets.token_urlsafe(16), **fields, "context": context})
 
 
 class Http:

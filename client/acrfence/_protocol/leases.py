@@ -5,7 +5,10 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from urllib.parse import quote
+
+from acrfence._errors import RequestRefused
+from acrfence._protocol.http import Http, signed_body
 
 _log = logging.getLogger("acrfence")
 
@@ -19,12 +22,24 @@ def moment() -> tuple[float, float]:
 
 
 class Lease:
-    def __init__(self, effect: str, receipt: str, seconds: float, asked: tuple[float, float]) -> None:
-        self.effect, self.receipt, self.seconds = effect, receipt, seconds
+    def __init__(self, http: Http, effect: str, receipt: str, seconds: float, asked: tuple[float, float]) -> None:
+        self._http, self.effect, self.receipt, self.seconds = http, effect, receipt, seconds
         self.lapsed = False
-        self.renewed(asked)
+        self._count_from(asked)
 
-    def renewed(self, asked: tuple[float, float]) -> None:
+    def renew(self) -> None:
+        """Send one heartbeat. Raises a FenceError."""
+        route, asked = f"/effects/{quote(self.effect, safe='')}/heartbeat", moment()
+        timeout = min(self._http.timeout, max(self.seconds / 3, 1))
+        try:
+            reply = self._http.send("POST", route, signed_body({"receipt": self.receipt}), timeout=timeout)
+        except RequestRefused as refusal:
+            self.lapsed = refusal.status == 409
+            raise
+        self.seconds = float(reply.get("lease_seconds", self.seconds))
+        self._count_from(asked)
+
+    def _count_from(self, asked: tuple[float, float]) -> None:
         """The lease counts from when it was asked for, since the response may have been slow."""
         self._since = asked
         self.due = asked[0] + self.seconds / 3
@@ -38,8 +53,7 @@ class Lease:
 class Renewer:
     """Holds leases weakly, so a permit that is dropped without a report lapses."""
 
-    def __init__(self, renew: Callable[[Lease], object]) -> None:
-        self._renew = renew
+    def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
@@ -81,7 +95,7 @@ class Renewer:
             if lease.due <= time.monotonic() and not lease.lapsed and lease in self._leases:
                 lease.due = time.monotonic() + min(lease.seconds / 10, 1)  # The next try, should this one fail.
                 try:
-                    self._renew(lease)
+                    lease.renew()
                 except Exception as error:
                     _log.debug("The lease of effect %s was not renewed: %s", lease.effect, error)
         with self._changed:

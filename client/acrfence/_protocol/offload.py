@@ -37,11 +37,18 @@ class Offload:
         except RuntimeError:  # Executors refuse work once the main thread has ended.
             return in_thread(work, daemon=False)
 
-    async def run(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self.start(work))
+    async def run(self, work: Callable[[], T], abandon: Callable[[Future[T]], None] | None = None) -> T:
+        """If the caller is cancelled, `abandon` is given the work's future."""
+        future = self.start(work)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            if abandon:
+                abandon(future)
+            raise
 
-    def step(self, work: Callable[[], object]) -> Step:
-        return Step(work, partial(self.run, work))
+    def step(self, work: Callable[[], T], abandon: Callable[[Future[T]], None] | None = None) -> Step:
+        return Step(work, partial(self.run, work, abandon))
 
     async def poll(self, request: Callable[[float], T], seconds: float) -> T:
         if not self._polls.acquire(blocking=False):

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from acrfence._errors import FenceError, FenceUnavailable, RequestRefused
 from acrfence._protocol import request_bodies
-from acrfence._protocol.http import Http
+from acrfence._protocol.http import Http, signed_body
 from acrfence._protocol.keys import b64
 from acrfence._protocol.offload import Offload, in_thread
 from acrfence._protocol.spool import Entry, Kind, Spool
@@ -86,7 +86,7 @@ class Outbox:
 
     def withdraw(self, thread: str, request: bytes) -> None:
         """Tell the fence that the answer to this request never came, so that a permit in it was not used."""
-        body = request_bodies.plain({"thread": thread, "body_sha256": b64(hashlib.sha256(request).digest())})
+        body = signed_body({"thread": thread, "body_sha256": b64(hashlib.sha256(request).digest())})
         entry = Entry.new(thread, Kind.WITHDRAWAL, sending=True)
         self._spool.keep(entry, "", body, flush=False)
         # The fence has just failed to answer, so neither the caller nor the end of the process waits for this.

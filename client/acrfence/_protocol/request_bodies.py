@@ -1,16 +1,16 @@
-"""The bodies that an agent signs. Each has a fresh nonce and names the process."""
+"""The bodies that an agent signs."""
 
 import logging
-import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from acrfence._context import process, tracing
+from acrfence._context import tracing
 from acrfence._errors import InvalidArguments
 from acrfence._protocol import unseen
-from acrfence._protocol.call import Call
+from acrfence._protocol.call import Call, Outcome, Verdict
 from acrfence._protocol.checks import Happened, NotHappened
 from acrfence._protocol.declarations import Declaration
+from acrfence._protocol.http import signed_body
 from acrfence._protocol.privacy import Private
 from acrfence._values import encode, exact_json, stored_results
 from acrfence._values.exact_json import Json
@@ -25,30 +25,15 @@ _BODY_BYTES = 8 * 1024 * 1024
 LIST_ITEMS = 1000
 
 
-def plain(fields: Mapping[str, Json], context: Mapping[str, Json] | None = None) -> bytes:
-    context = {**(context or {}), "process": process.identity()}
-    return exact_json.dumps({"nonce": secrets.token_urlsafe(16), **fields, "context": context})
-
-
 def position(call: Call, receipts: Sequence[str]) -> dict[str, Json]:
     """`receipts` stand for the call's own, which may be too many to send."""
     path = [{"turn": turn, "call": call_id} for turn, call_id in call.path]
     hidden, overtaken = unseen.effects(call.receipts)
-    names = {"request": call.request, "mark": call.mark, "connection": call.connection}
-    lists = {
-        "seen": call.seen,
-        "unfinished": call.unfinished,
-        "dropped": call.dropped,
-        "hidden": [*call.hidden, *hidden],
-        "overtaken": [*call.overtaken, *overtaken],
-    }
-    return {
-        "receipts": list(receipts),
-        "complete": call.complete,
-        "path": path,
-        **{field: name for field, name in names.items() if name},
-        **{field: list(items)[-LIST_ITEMS:] for field, items in lists.items() if items},
-    }
+    view = {"request": call.request, **call.view}
+    for name, effects in (("hidden", hidden), ("overtaken", overtaken)):
+        view[name] = [*view.get(name, ()), *effects]
+    said = {name: each[-LIST_ITEMS:] if isinstance(each, list | tuple) else each for name, each in view.items() if each}
+    return {"receipts": list(receipts), "complete": call.complete, "path": path, **said}
 
 
 def for_catch_up(
@@ -56,7 +41,7 @@ def for_catch_up(
 ) -> bytes:
     fields = {"thread": call.thread, "position": position(call, receipts)}
     fields |= {name: value for name, value in options.items() if value}
-    return plain(fields if requests is None else {**fields, "requests": list(requests)[-LIST_ITEMS:]})
+    return signed_body(fields if requests is None else {**fields, "requests": list(requests)[-LIST_ITEMS:]})
 
 
 def for_call(
@@ -79,7 +64,7 @@ def for_call(
         fields["catch_up"] = call.catch_up
     trace_id = tracing.trace_id()
     try:
-        body = plain(fields, {**(call.context or {}), "trace_id": trace_id} if trace_id else call.context)
+        body = signed_body(fields, {**(call.context or {}), "trace_id": trace_id} if trace_id else call.context)
         if call.schema is not None:
             schema = call.schema if isinstance(call.schema, bytes) else exact_json.dumps(dict(call.schema))
             body = exact_json.extend(body, "schema", schema)
@@ -91,28 +76,54 @@ def for_call(
 
 
 def for_report(
-    effect: str, fields: Mapping[str, Json], result: Any, context: Mapping[str, Json], to_json: ToJson | None
+    verdict: Verdict,
+    outcome: Outcome,
+    result: Any,
+    error_messages: bool,
+    *,
+    error: bool = False,
+    cause: Mapping[str, Json] | None = None,
+    context: Mapping[str, Json] | None = None,
+    to_json: ToJson | None = None,
 ) -> bytes:
+    """`result` is JSON, or `to_json` makes it so. `error` says that the tool itself signalled the `unknown`."""
+    fields: dict[str, Json] = {"receipt": verdict.receipt, "outcome": outcome}
+    if error:
+        fields |= {"error": True} | ({"errors": verdict.declared.errors} if verdict.declared.errors else {})
+    if cause:
+        # An error's text may quote a private argument in any form.
+        with_message = error_messages and not verdict.declared.private
+        fields["cause"] = {name: part for name, part in cause.items() if with_message or name != "message"}
     try:
-        bare = plain(fields, context)
+        bare = signed_body(fields, {**(context or {}), **_observed(verdict)})
     except (TypeError, ValueError, RecursionError):
-        bare = plain(fields)
-    if body := _with_result(effect, bare, result, to_json):
+        bare = signed_body(fields)
+    if body := _with_result(str(verdict.effect), bare, result, _hiding(verdict.private, to_json)):
         return body
-    return exact_json.extend(bare, "result_omitted", b"true") if fields["outcome"] == "committed" else bare
+    return exact_json.extend(bare, "result_omitted", b"true") if outcome == "committed" else bare
+
+
+def _observed(verdict: Verdict) -> Mapping[str, Json]:
+    """What the runtime monitor saw, if there is one."""
+    finish, verdict.observed = verdict.observed, None
+    try:
+        return (finish and finish()) or {}
+    except Exception:
+        _log.exception("The runtime monitor failed; the report goes without it.")
+        return {}
 
 
 def for_finding(
     effect: str, number: int, finding: Happened | NotHappened, settle: float, private: Private | None
 ) -> bytes:
-    bare = plain({"number": number, "happened": isinstance(finding, Happened), "settle": settle})
+    bare = signed_body({"number": number, "happened": isinstance(finding, Happened), "settle": settle})
     if not isinstance(finding, Happened):
         return bare
-    body = _with_result(effect, bare, finding.result, hiding(private, stored_results.write))
+    body = _with_result(effect, bare, finding.result, _hiding(private, stored_results.write))
     return body or exact_json.extend(bare, "result_omitted", b"true")
 
 
-def hiding(private: Private | None, to_json: ToJson | None) -> ToJson | None:
+def _hiding(private: Private | None, to_json: ToJson | None) -> ToJson | None:
     """`to_json`, which also puts digests in the place of any private text that a result quotes."""
     if private is None:
         return to_json
@@ -144,4 +155,4 @@ def smaller(body: bytes) -> bytes | None:
             return None
         if fields["outcome"] == "committed":
             fields["result_omitted"] = True
-    return plain(fields)
+    return signed_body(fields)

@@ -1,4 +1,4 @@
-"""Procedures that wait on the fence are written once, as generators of steps. Sync and async callers each follow them.
+"""A procedure that waits is written once, as a generator of steps. Sync and async callers each follow it.
 
 A step's result is sent back into the generator, and its exception is thrown into it.
 """
@@ -6,15 +6,13 @@ A step's result is sent back into the generator, and its exception is thrown int
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Generator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     """One piece of work, in a form that blocks and in one that does not."""
 
     blocking: Callable[[], Any]
@@ -29,26 +27,33 @@ def sleep(seconds: float) -> Step:
 
 
 def follow(steps: Steps[T]) -> T:
-    resume = partial(steps.send, None)
+    resume: Callable[[Any], Step] = steps.send
+    value = None
     while True:
         try:
-            step = resume()
+            step = resume(value)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
+        except RuntimeError as error:
+            if not (isinstance(value, StopIteration) and error.__cause__ is value):
+                raise
+            break
         try:
-            resume = partial(steps.send, step.blocking())
+            resume, value = steps.send, step.blocking()
         except BaseException as error:
-            resume = partial(steps.throw, error)
+            resume, value = steps.throw, error
+    raise value  # A tool raised StopIteration, which Python turns into a RuntimeError as it leaves a generator.
 
 
 async def follow_async(steps: Steps[T]) -> T:
-    resume = partial(steps.send, None)
+    resume: Callable[[Any], Step] = steps.send
+    value = None
     while True:
         try:
-            step = resume()
+            step = resume(value)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
         try:
-            resume = partial(steps.send, await step.awaitable())
+            resume, value = steps.send, await step.awaitable()
         except BaseException as error:
-            resume = partial(steps.throw, error)
+            resume, value = steps.throw, error

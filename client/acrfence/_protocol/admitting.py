@@ -4,20 +4,21 @@ import dataclasses
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
-from acrfence._errors import Denied, FenceUnavailable, RequestRefused
+from acrfence._context import tracing
+from acrfence._errors import Denied, FenceError, FenceUnavailable, RequestRefused
 from acrfence._protocol import checks, request_bodies
 from acrfence._protocol.call import Call, Verdict
+from acrfence._protocol.client import Client
 from acrfence._protocol.declarations import Declaration
+from acrfence._protocol.leases import Lease
 from acrfence._protocol.privacy import Private
 from acrfence._protocol.steps import Step, Steps, sleep
-
-if TYPE_CHECKING:
-    from acrfence._protocol.client import Client
 
 _log = logging.getLogger("acrfence")
 
@@ -31,19 +32,28 @@ _ANALYSIS_SECONDS = 120
 _LATE_PERMITS = 3
 
 
-def admit(client: "Client", call: Call, hold_timeout: float, notes: dict[str, Any]) -> Steps[Verdict]:
+def admit(client: Client, call: Call, *, hold_timeout: float = 0) -> Steps[Verdict]:
     """Returns an `execute`, a `replay` or a `confirm`. Raises a Stopped for any other that outlasts its timeout."""
+    with tracing.span("admit", call.thread, call.tool) as notes:
+        return (yield from _ask_until_admitted(client, call, hold_timeout, notes))
+
+
+def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: dict[str, Any]) -> Steps[Verdict]:
     limits = {"wait": client.wait_timeout, "analysing": max(_ANALYSIS_SECONDS, hold_timeout), "hold": hold_timeout}
     deadlines: dict[str, float] = {}
     pause, late, silence = 0.0, 0, _POLL_SECONDS
     checked: set[tuple[str, int]] = set()
     while True:
-        verdict: Verdict = yield Step(partial(client.ask, call), partial(client.ask_async, call))
+        verdict = yield from client.ask(call)
         notes.update(verdict=verdict.kind, reason=verdict.reason, effect=verdict.effect, review=verdict.review)
         if verdict.kind in ("replay", "confirm"):
             return verdict
         if verdict.kind == "execute":
-            if verdict.lease is None or verdict.lease.fresh or (yield from _confirm(client, verdict)):
+            if (
+                verdict.lease is None
+                or verdict.lease.fresh
+                or (yield from _still_holds(client, verdict, verdict.lease))
+            ):
                 return verdict
             if (late := late + 1) == _LATE_PERMITS:
                 raise FenceUnavailable("The fence answers too slowly: each permit had run out when it arrived.")
@@ -71,7 +81,7 @@ def admit(client: "Client", call: Call, hold_timeout: float, notes: dict[str, An
 
 
 def settle(
-    client: "Client", offered: Mapping[str, Any], declared: Declaration, deadline: float, private: Private | None = None
+    client: Client, offered: Mapping[str, Any], declared: Declaration, deadline: float, private: Private | None = None
 ) -> Steps[bool]:
     """Run the check on an attempt that the fence offered, and post its finding. Returns whether the fence took one."""
     if declared.check is None:
@@ -92,7 +102,7 @@ def settle(
                 attempt.effect, offered["number"], finding, declared.settle_seconds, private
             )
             try:
-                reply = yield client.posting(route, body)
+                reply = yield from client.post(route, body)
             except RequestRefused as refusal:
                 _log.warning("The finding on effect %s was not accepted. %s", attempt.effect, refusal)
                 return False
@@ -104,7 +114,7 @@ def settle(
         yield sleep(max(0.0, settled_at - time.monotonic()) + 0.01)
 
 
-def answer(client: "Client", review: str, timeout: float) -> Steps[Mapping[str, Any] | None]:
+def answer(client: Client, review: str, timeout: float) -> Steps[Mapping[str, Any] | None]:
     """The review once it no longer waits for anyone, or None after `timeout` seconds. Outlasts an absent fence."""
     deadline, seen = time.monotonic() + timeout, ""
     while True:
@@ -117,16 +127,20 @@ def answer(client: "Client", review: str, timeout: float) -> Steps[Mapping[str, 
         yield sleep(0.05 if found else 1.0)
 
 
-def _confirm(client: "Client", verdict: Verdict) -> Steps[bool]:
-    """Renew a permit that may have lapsed, or else give it back. Returns whether it still holds."""
+def _still_holds(client: Client, verdict: Verdict, lease: Lease) -> Steps[bool]:
+    """Renew a permit that may have lapsed on its way here, or else give it back."""
     try:
-        return bool((yield client.offload.step(partial(client.confirm, verdict))))
+        with suppress(FenceError):
+            yield client.offload.step(lease.renew)
     except BaseException:
         client.report_soon(verdict, "failed")
         raise
+    if not (fresh := lease.fresh):
+        yield from client.report(verdict, "failed")
+    return fresh
 
 
-def _await_review(client: "Client", verdict: Verdict, review: str, deadline: float, silence: float) -> Steps[None]:
+def _await_review(client: Client, verdict: Verdict, review: str, deadline: float, silence: float) -> Steps[None]:
     """Ends when the review moves, and after `silence` seconds regardless: its reasons may have gone."""
     analysing = verdict.reason == "analysing"
     seen = "analysing" if analysing else "open"
@@ -146,11 +160,10 @@ def _await_review(client: "Client", verdict: Verdict, review: str, deadline: flo
         yield sleep(0.05 if found else 1.0)
 
 
-def _watch(client: "Client", review: str, seen: str, seconds: float) -> Steps[Mapping[str, Any] | None]:
+def _watch(client: Client, review: str, seen: str, seconds: float) -> Steps[Mapping[str, Any] | None]:
     """One long poll of a review whose state was `seen`. Gives None if the fence is away."""
-    poll = partial(client.review, review, seen=seen)
     try:
-        found: Mapping[str, Any] = yield Step(partial(poll, seconds), partial(client.offload.poll, poll, seconds))
+        found = yield from client.review(review, seconds, seen=seen)
     except FenceUnavailable:
         return None
     return found if "state" in found else None

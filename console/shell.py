@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.urls import reverse
 
 from fence.db.scope import acting_for
 from fence.models import Announcement, Member
@@ -14,16 +15,16 @@ from fence.queries import alerts, approvers, inbox
 
 _MOST_ANNOUNCED = 5
 
-# (name, address, icon, the key that follows `g`, the other addresses that belong to it)
+# (name, the name of its page, icon, the key that follows `g`, the other addresses that belong to it)
 _SECTIONS = (
-    ("Inbox", "/inbox", "inbox", "i", ("/reviews", "/effects")),
-    ("Alerts", "/alerts", "alert", "a", ()),
-    ("Threads", "/threads", "threads", "t", ()),
-    ("Tools", "/tools", "tools", "u", ()),
-    ("Overview", "/overview", "overview", "o", ()),
-    ("Ledger", "/ledger", "ledger", "l", ()),
-    ("Members", "/members", "members", "m", ()),
-    ("Settings", "/settings", "settings", "s", ()),
+    ("Inbox", "inbox", "inbox", "i", ("reviews", "effects")),
+    ("Alerts", "alerts", "alert", "a", ()),
+    ("Threads", "threads", "threads", "t", ()),
+    ("Tools", "tools", "tools", "u", ()),
+    ("Overview", "overview", "overview", "o", ()),
+    ("Ledger", "ledger", "ledger", "l", ()),
+    ("Members", "members", "members", "m", ()),
+    ("Settings", "settings", "settings", "s", ()),
 )
 _ROLLED_BACK = {
     "title": "The ledger was rolled back.",
@@ -32,7 +33,6 @@ _ROLLED_BACK = {
 _ALTERED = {
     "title": "The ledger was altered.",
     "text": "What is stored no longer matches its hashes, so no new checkpoint can be signed.",
-    "url": "/ledger",
 }
 
 
@@ -47,9 +47,13 @@ class Attention:
         """The counts of `queries.inbox.attention`, and an `alarm` while the ledger cannot be trusted."""
         with acting_for(self.tenant_id):
             found = inbox.attention(self.tenant_id) | {"alerts": alerts.alerts(self.tenant_id, is_open=True).count()}
-        rolled_back = found["rollback"] and _ROLLED_BACK | {"url": f"/reviews/{found['rollback']}"}
+        alarm = None
+        if found["rollback"]:
+            alarm = _ROLLED_BACK | {"url": reverse("review", args=[self.tenant_id, found["rollback"]])}
+        elif found["fault"]:
+            alarm = _ALTERED | {"url": reverse("ledger", args=[self.tenant_id])}
         counts = {name: found[name] for name in ("waiting", "unknown", "total", "alerts")}
-        return counts | {"alarm": rolled_back or (_ALTERED if found["fault"] else None)}
+        return counts | {"alarm": alarm}
 
 
 @dataclass
@@ -77,11 +81,13 @@ def context(request: HttpRequest) -> dict[str, Any]:
     tenancy = getattr(request, "tenancy", None)
     member = tenancy.member if tenancy else None
     theme = request.COOKIES.get("theme")
+    opened = request.path.removeprefix(f"/t/{member.tenant_id}/").partition("/")[0] if member else ""
     sections = [
-        {"name": name, "url": url, "icon": icon, "key": key, "current": request.path.startswith((url, *others))}
-        for name, url, icon, key, others in _SECTIONS
+        {"name": name, "page": page, "icon": icon, "key": key, "current": opened in (page, *others)}
+        for name, page, icon, key, others in _SECTIONS
     ]
     return {
+        "tenant_id": member and member.tenant_id,
         "shell": {
             "member": member,
             "memberships": tenancy.memberships if tenancy else [],
@@ -93,5 +99,5 @@ def context(request: HttpRequest) -> dict[str, Any]:
             "signup": settings.ACRFENCE_SIGNUP,
             "mail": bool(settings.EMAIL_HOST),
             "oidc": bool(settings.ACRFENCE_OIDC),
-        }
+        },
     }

@@ -18,7 +18,6 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from console.accounts import joining, mail
 from console.consumers import person_group
 from console.tenancy import PageRequest, refused
-from console.tenancy.addresses import in_tenant
 from fence import live
 
 
@@ -38,7 +37,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def get_signup_redirect_url(self, request: HttpRequest) -> str:
         member = cast(PageRequest, request).tenancy.member
-        return in_tenant(member.tenant_id) if member else "/tenants"
+        return reverse("inbox", args=[member.tenant_id]) if member else "/tenants"
 
     def is_safe_url(self, url: str) -> bool:
         return url_has_allowed_host_and_scheme(url, allowed_hosts={context.request.get_host()})

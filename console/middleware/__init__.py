@@ -6,7 +6,7 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from console.tenancy import Tenancy, addresses
+from console.tenancy import Tenancy
 
 _Handler = Callable[[HttpRequest], HttpResponseBase]
 
@@ -19,12 +19,8 @@ _POLICY = (
 
 def current_tenant(get_response: _Handler) -> _Handler:
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        named = addresses.take_prefix(request)
-        tenancy = request.tenancy = Tenancy(request, named)  # type: ignore[attr-defined]
-        response = get_response(request)
-        if named and request.user.is_authenticated and tenancy.find(named):
-            addresses.put_prefix(response, named)
-        return response
+        request.tenancy = Tenancy(request)  # type: ignore[attr-defined]
+        return get_response(request)
 
     return middleware
 

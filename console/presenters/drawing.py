@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from django.urls import reverse
+
 from console.presenters import words
 from console.presenters.calls import shorten
 from console.presenters.history import History, ThreadCall
@@ -157,15 +159,17 @@ def _card(call: ThreadCall) -> Card:
         status, tone = f"Ran in observe mode; would {call.decision['verdict']}", "bad"
     elif review and entry.review_id and not call.has_receipt and (ending := words.ending(review)) in _ENDED:
         status, tone = _ENDED["erased" if ending == "closed" and call.erased else ending]
-    url = (
-        f"/effects/{entry.effect_id}"
-        if call.ran
-        else f"/reviews/{review.id}"
-        if review and (entry.review_id or call.has_receipt)
-        else f"/ledger/{entry.id}"
-    )
     tool, brief = shorten(spell_out(entry.tool), 23), shorten(spell_out(call.gist.in_short), 34)
-    return Card(_x(call.run), _y(call), call, tool, brief, status, tone, url)
+    return Card(_x(call.run), _y(call), call, tool, brief, status, tone, _url(call))
+
+
+def _url(call: ThreadCall) -> str:
+    entry = call.entry
+    if call.ran:
+        return reverse("effect", args=[entry.tenant_id, entry.effect_id])
+    if call.review and (entry.review_id or call.has_receipt):
+        return reverse("review", args=[entry.tenant_id, call.review.id])
+    return reverse("entry", args=[entry.tenant_id, entry.id])
 
 
 def _link(call: ThreadCall, history: History) -> Line | None:

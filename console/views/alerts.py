@@ -9,10 +9,10 @@ from django.shortcuts import redirect, render
 
 from console.paging import paged
 from console.presenters.gist import brief
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from fence.actions.learning.alerts import dismiss_alert
 from fence.core.alerts import AlertKind
-from fence.models import Alert, Role
+from fence.models import Role
 from fence.queries import alerts as queries
 from fence.queries import guards, listings
 
@@ -52,12 +52,12 @@ def alerts(request: PageRequest) -> HttpResponse:
     return render(request, "console/alerts/list.html", {"page": shown, "dismissed": dismissed})
 
 
-@page(of=Alert)
+@page()
 def alert(request: PageRequest, key: UUID) -> HttpResponse:
     if request.method == "POST":
         dismiss_alert(request.actor, key)
         messages.success(request, "The alert was dismissed. If the behaviour goes on, there will be another.")
-        return redirect("/alerts")
+        return redirect(url(request, "alerts"))
     found = listings.one(queries.alerts(request.tenant.id), key, "alert")
     pauses = guards.pauses_over(found.tenant_id, found.agent_id, found.tool)
     context = {

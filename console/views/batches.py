@@ -9,7 +9,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from console.presenters import cases
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views import answers, presence
 from console.views.queue import Queue
 from fence.actions import batches
@@ -35,7 +35,7 @@ def batch(request: PageRequest) -> HttpResponse:
     if request.method == "POST":
         try:
             _report(request, *_decide(request, queue.tab))
-            return redirect(f"/inbox?{queue.place}")
+            return redirect(url(request, "inbox") + f"?{queue.place}")
         except Refused as error:
             refusal = error
     keys = list(dict.fromkeys(parse_id(key, "row") for key in request.GET.getlist("pick")))

@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 
 from console.presenters import cases
 from console.shell import Attention
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views import answers
 from console.views.queue import Queue
 from fence.actions import outcomes, resolutions, review_decisions
@@ -17,7 +17,7 @@ from fence.actions.policy import proposals
 from fence.core.types import DECISIONS, UNDECIDED, Reason, ReviewState, State
 from fence.errors import Refused, invalid
 from fence.ids import parse_id
-from fence.models import Effect, Review, Role
+from fence.models import Review, Role
 from fence.queries import findings, listings
 from fence.queries import inbox as queries
 
@@ -58,7 +58,7 @@ def onward(request: PageRequest) -> HttpResponse:
     if address := queue.next_after(parse_id(request.GET.get("after", ""), "review")):
         return redirect(address)
     messages.info(request, "Nothing else in this list is waiting, apart from what colleagues have open.")
-    return redirect(f"/inbox?{queue.place}")
+    return redirect(url(request, "inbox") + f"?{queue.place}")
 
 
 @page(methods=("GET",))
@@ -66,7 +66,7 @@ def attention(request: PageRequest) -> HttpResponse:
     return JsonResponse(Attention(request.tenant.id).now, headers={"Cache-Control": "no-store"})
 
 
-@page(of=Review)
+@page()
 def review(request: PageRequest, key: UUID) -> HttpResponse:
     """Show a review, or decide it. A refused decision is shown beside the review."""
     refusal = None
@@ -79,21 +79,21 @@ def review(request: PageRequest, key: UUID) -> HttpResponse:
     return _show(request, opened, "waiting" if opened["case"].undecided else "decided", refusal)
 
 
-@page(Role.REVIEWER, methods=("POST",), of=Review)
+@page(Role.REVIEWER, methods=("POST",))
 def propose(request: PageRequest, key: UUID) -> HttpResponse:
     made = proposals.propose_from_review(request.actor, key)
     if not made:
         messages.info(request, "No change of a field's role would have settled this call, so nothing was proposed.")
-        return redirect(f"/reviews/{key}")
+        return redirect(url(request, "review", key))
     for proposal in made:
         state = f"{proposal.decided_by} has already {proposal.state} this" if proposal.decided else "Proposed"
         messages.add_message(
             request, messages.WARNING if proposal.decided else messages.SUCCESS, f"{state}: {proposal.sentence}"
         )
-    return redirect("/settings/policy#proposals")
+    return redirect(url(request, "policy") + "#proposals")
 
 
-@page(of=Effect)
+@page()
 def effect(request: PageRequest, key: UUID) -> HttpResponse:
     refusal = None
     if request.method == "POST":
@@ -117,11 +117,12 @@ def _decide(request: PageRequest, key: UUID) -> HttpResponse:
         messages.success(request, "Your approval is recorded.")
     else:
         messages.success(request, _DONE_FOR.get((decided.reason, decision)) or _DONE[decision])
-    return redirect(f"/reviews/{key}?{place}")
+    return redirect(f"{request.path}?{place}")
 
 
 def _resolve(request: PageRequest, key: UUID) -> HttpResponse:
-    form, note, back = request.POST, answers.text(request, "note"), f"/effects/{key}?{Queue(request, 'unknown').place}"
+    form, note = request.POST, answers.text(request, "note")
+    back = f"{request.path}?{Queue(request, 'unknown').place}"
     if form.get("outcome") == "result":
         resolutions.give_result(request.actor, key, answers.result(request), note)
         messages.success(request, "Saved. A repeat of the call now gets this result.")
@@ -151,9 +152,10 @@ def _opened_review(request: PageRequest, key: UUID) -> dict[str, Any]:
     case = cases.case_of(request.actor, request.tenant, found, request.policy)
     pauses = queries.pauses_over(found) if case.undecided or found.state_now() is ReviewState.APPROVED else []
     opinions = findings.findings_of(request.tenant.id, key) if found.analysis_until else []
-    return {"key": key, "address": f"/reviews/{key}", "case": case, "findings": opinions, "pauses": pauses}
+    return {"key": key, "address": url(request, "review", key), "case": case, "findings": opinions, "pauses": pauses}
 
 
 def _opened_effect(request: PageRequest, key: UUID) -> dict[str, Any]:
     found = listings.one(queries.effects(request.tenant.id), key, "effect")
-    return {"key": key, "address": f"/effects/{key}", "doubt": cases.effect_case(request.tenant, found, request.policy)}
+    doubt = cases.effect_case(request.tenant, found, request.policy)
+    return {"key": key, "address": url(request, "effect", key), "doubt": doubt}

@@ -51,7 +51,7 @@ def export(request: PageRequest) -> StreamingHttpResponse:
     return StreamingHttpResponse(started.lines, headers=started.headers)
 
 
-@page(methods=("GET",), of=Entry)
+@page(methods=("GET",))
 def entry(request: PageRequest, key: UUID) -> HttpResponse:
     found = entries.one(request.tenant.id, key)
     record, payload = jsontext.loads_stored(bytes(found.body)), payloads(request.tenant.id, [key]).get(key)

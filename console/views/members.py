@@ -8,11 +8,10 @@ from django.contrib import messages
 from django.db.models import Exists, OuterRef
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.utils.http import url_has_allowed_host_and_scheme
 
 from console.accounts import joining, mail
 from console.paging import paged
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, go_back, page, url
 from fence.actions.access import announcements, invitations, members
 from fence.actors import Actor
 from fence.errors import Refused, invalid
@@ -69,14 +68,14 @@ def change(request: PageRequest, key: str) -> HttpResponse:
         if refusal.status == 404:
             raise
         messages.error(request, str(refusal))
-    return redirect("/members")
+    return redirect(url(request, "members"))
 
 
 @page(Role.OWNER, methods=("POST",))
 def withdraw(request: PageRequest, key: str) -> HttpResponse:
     invitations.withdraw(request.actor, key)
     messages.success(request, "The invitation was withdrawn.")
-    return redirect("/members")
+    return redirect(url(request, "members"))
 
 
 @page(methods=("POST",))
@@ -91,13 +90,11 @@ def leave(request: PageRequest) -> HttpResponse:
 @page(methods=("POST",))
 def dismiss(request: PageRequest) -> HttpResponse:
     announcements.dismiss(request.member, parse_id(request.POST.get("up_to", ""), "announcement"))
-    back = request.POST.get("next", "")
-    return redirect(back if back.startswith("/") and url_has_allowed_host_and_scheme(back, None) else "/inbox")
+    return go_back(request, "inbox")
 
 
 def _gone(request: PageRequest, changed: members.Changed) -> HttpResponse:
     _report(request, f"You have left {request.tenant.name}.", changed)
-    request.tenancy.forget()
     return redirect("/tenants")
 
 

@@ -4,10 +4,8 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.http import HttpResponse
-from django.shortcuts import redirect
-from django.utils.http import url_has_allowed_host_and_scheme
 
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, go_back, page
 from console.views import answers
 from fence.actions import pauses
 from fence.models import Role
@@ -17,16 +15,11 @@ from fence.models import Role
 def pause(request: PageRequest) -> HttpResponse:
     pauses.pause(request.actor, request.POST.get("agent"), request.POST.get("tool", ""), answers.text(request, "note"))
     messages.success(request, "The pause is in place.")
-    return _back(request)
+    return go_back(request, "overview")
 
 
 @page(Role.OWNER, methods=("POST",))
 def lift(request: PageRequest, key: UUID) -> HttpResponse:
     pauses.lift(request.actor, key, answers.text(request, "note"))
     messages.success(request, "The pause is lifted.")
-    return _back(request)
-
-
-def _back(request: PageRequest) -> HttpResponse:
-    back = request.POST.get("back", "")
-    return redirect(back if back.startswith("/") and url_has_allowed_host_and_scheme(back, None) else "/overview")
+    return go_back(request, "overview")

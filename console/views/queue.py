@@ -9,7 +9,7 @@ from console.paging import id_before, paged
 from console.presenters.gist import Gist, gist_of
 from console.presenters.reports import reports_on
 from console.presenters.votes import awaiting_second
-from console.tenancy import PageRequest
+from console.tenancy import PageRequest, url
 from console.views import presence
 from console.views.filters import InboxFilters
 from fence.core.types import Reason
@@ -91,7 +91,7 @@ class Queue:
         return triage.search(tenant_id, self.tab, wanted, before, most)
 
     def _address(self, key: UUID) -> str:
-        return f"/effects/{key}" if self.tab == "unknown" else f"/reviews/{key}"
+        return url(self._request, "effect" if self.tab == "unknown" else "review", key)
 
     def _agents(self) -> list[dict[str, object]]:
         """The counts are of the whole list, so they are left out where another filter would make them wrong."""

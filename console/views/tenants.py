@@ -8,13 +8,14 @@ from django.contrib.auth.decorators import login_required
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.views.decorators.http import require_safe
 
 from console.accounts import addresses, joining
 from console.accounts.forms import TenantForm
-from console.tenancy import PageRequest, page, refused
-from console.tenancy.addresses import in_tenant
+from console.tenancy import PageRequest, refused
 from fence.actions.access import invitations
 from fence.errors import Refused
+from fence.models.base import TenantRow
 
 
 def home(request: HttpRequest) -> HttpResponse:
@@ -28,15 +29,18 @@ def tenants(request: HttpRequest) -> HttpResponse:
     if request.method == "POST" and not settings.ACRFENCE_SIGNUP:
         return refused(request, Refused(403, "signup_closed", "The operator has switched off new tenants."))
     if form.is_valid():
-        return redirect(in_tenant(invitations.sign_up(request.user, form.cleaned_data["tenant_name"]).tenant_id))
+        return redirect("inbox", invitations.sign_up(request.user, form.cleaned_data["tenant_name"]).tenant_id)
     context = {"form": form, "offered": joining.offered_to_user(request).values()}
     return render(request, "console/tenants.html", context, status=400 if form.errors else 200)
 
 
-@page(methods=("POST",))
-def switch(request: PageRequest) -> HttpResponse:
-    """The decorator has already moved to the tenant that the form names."""
-    return redirect(in_tenant(request.tenant.id))
+@require_safe
+@login_required
+def short_link(request: HttpRequest, model: type[TenantRow] | None, key: object = None) -> HttpResponse:
+    """Leads an address without a tenant to the tenant that has its row, or else to the one that was last opened."""
+    tenancy = cast(PageRequest, request).tenancy
+    member = (model and tenancy.owning(model, key)) or tenancy.member
+    return redirect(f"/t/{member.tenant_id}{request.get_full_path()}" if member else "/tenants")
 
 
 def join(request: HttpRequest) -> HttpResponse:
@@ -62,4 +66,4 @@ def join(request: HttpRequest) -> HttpResponse:
     if joining.has_proved(request, request.user.email.lower()):
         addresses.record(request.user, proved=True)
     messages.success(request, f"You have joined {invitation.tenant.name}.")
-    return redirect(in_tenant(invitation.tenant_id))
+    return redirect("inbox", invitation.tenant_id)

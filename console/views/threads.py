@@ -6,9 +6,9 @@ from django.shortcuts import redirect, render
 
 from console.paging import paged
 from console.presenters import drawing, history
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from fence.actions.audit.erasure import Erased, erase_thread
-from fence.models import Role, Thread
+from fence.models import Role
 from fence.queries import threads as queries
 
 _CALLS = 100
@@ -21,7 +21,7 @@ def threads(request: PageRequest) -> HttpResponse:
     return render(request, "console/threads.html", {"page": paged(request, rows), "sought": sought})
 
 
-@page(methods=("GET",), of=Thread)
+@page(methods=("GET",))
 def thread(request: PageRequest, key: int) -> HttpResponse:
     found, joined = queries.with_family(request.tenant.id, key)
     shown = paged(request, queries.events(found), _CALLS)
@@ -37,10 +37,10 @@ def thread(request: PageRequest, key: int) -> HttpResponse:
     return render(request, "console/thread.html", context)
 
 
-@page(Role.OWNER, methods=("POST",), of=Thread)
+@page(Role.OWNER, methods=("POST",))
 def erase(request: PageRequest, key: int) -> HttpResponse:
     if erase_thread(request.actor, key) == Erased():
         messages.info(request, "This thread had nothing left to erase.")
     else:
         messages.success(request, "The thread's arguments, results and notes were erased. Repeats are still stopped.")
-    return redirect(f"/threads/{key}")
+    return redirect(url(request, "thread", key))

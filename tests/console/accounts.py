@@ -32,7 +32,8 @@ def sign_in(email, password=PASSWORD):
 
 
 def is_in(client):
-    return client.get("/attention").status_code == 200
+    reply = client.get("/inbox", follow=True)
+    return reply.status_code == 200 and reply.request["PATH_INFO"].startswith("/t/")
 
 
 def roles(email):

@@ -1,5 +1,6 @@
 """Tenants with people in them, signed in without the cost of hashing a password."""
 
+import re
 import secrets
 from dataclasses import dataclass
 
@@ -32,9 +33,20 @@ def address(name="person"):
     return f"{name}-{secrets.token_hex(3)}@example.com"
 
 
+class Tab(Client):
+    """Like a browser tab, it keeps to one tenant: `get("/inbox")` asks for that tenant's inbox."""
+
+    tenant_id = None
+
+    def generic(self, method, path, *rest, **options):
+        if self.tenant_id and not re.match(r"/($|t/|accounts/|tenants|join|api/|static/)|http", path):
+            path = f"/t/{self.tenant_id}{path}"
+        return super().generic(method, path, *rest, **options)
+
+
 def new_client():
     """Each has an address of its own, so that one test's attempts do not count against another's."""
-    return Client(headers={"Host": "localhost"}, REMOTE_ADDR="10." + ".".join(map(str, secrets.token_bytes(3))))
+    return Tab(headers={"Host": "localhost"}, REMOTE_ADDR="10." + ".".join(map(str, secrets.token_bytes(3))))
 
 
 class Team:
@@ -44,6 +56,9 @@ class Team:
         self.admin = Admin.of_new_tenant()
         self.id = self.admin.tenant_id
 
+    def url(self, path):
+        return f"/t/{self.id}{path}"
+
     def person(self, role="owner", user=None):
         if user is None:
             user = User.objects.create_user(secrets.token_hex(8), address(role))
@@ -51,4 +66,5 @@ class Team:
         member = add_member(Actor.system(self.id, "operator"), user, role)
         client = new_client()
         client.force_login(user)
+        client.tenant_id = self.id
         return Person(user, member, client)

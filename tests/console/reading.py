@@ -12,7 +12,7 @@ from fence.models import Entry
 
 
 def listed(response):
-    return re.findall(r'data-row href="([^"?]+)', response.text)
+    return re.findall(r'data-row href="/t/[^/]+([^"?]+)', response.text)
 
 
 def words(response):

@@ -116,7 +116,7 @@ def test_only_an_owner_manages_members(team):
 def test_the_last_owner_cannot_leave():
     email = address()
     client = sign_up(email)
-    path = re.search(r'action="(/members/[^"]+)"', client.get("/members").text)[1]
+    path = re.search(r'action="([^"]+/members/[^"]+)"', client.get("/members", follow=True).text)[1]
     assert "without an owner" in client.post(path, {"remove": ""}, follow=True).text
 
 

@@ -6,11 +6,13 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from fence.actions.access.members import remove_member
 from tests.console import histories
+from tests.console.browsing import button, when_live
 from tests.console.histories import page_of, thread_of
 from tests.console.people import Team, address, new_client
 
-BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+OF_NO_TENANT = ("/static/", "/accounts/", "/tenants")
 
 
 @pytest.fixture
@@ -23,6 +25,7 @@ def person(team, other):
     """An owner of both tenants."""
     person = team.person()
     other.person(user=person.user)
+    person.client.tenant_id = None
     return person
 
 
@@ -30,23 +33,24 @@ def test_a_link_with_no_prefix_leads_a_browser_to_its_tenant(team, other, person
     review = page_of(histories.fork(other.admin.agent()))
 
     def lands(link):
-        return person.client.get(link, headers=BROWSER).url
+        return person.client.get(link).url
 
     assert lands("/ledger?q=a+b") == f"/t/{team.id}/ledger?q=a+b"
     assert lands(review) == f"/t/{other.id}{review}"
-    assert lands(f"/settings/notices?tenant={team.id}") == f"/t/{team.id}/settings/notices"
+    assert lands("/settings/notices") == f"/t/{team.id}/settings/notices"
     assert person.client.get(f"/t/{other.id}").url == f"/t/{other.id}/inbox"
 
 
-def test_every_link_and_form_of_a_page_stays_in_its_tenant(team, person):
+def test_every_link_and_form_of_a_page_stays_in_its_tenant(team, other, person):
     held = histories.fork(team.admin.agent())
     settings = [f"/settings/{tab}" for tab in ("agents", "tokens", "policy", "analyzer", "notices", "tenant")]
-    lists = ["/inbox", "/threads", "/overview", "/ledger", "/members", "/accounts/2fa/"]
+    lists = ["/inbox", "/threads", "/overview", "/ledger", "/members", "/tools", "/alerts"]
     for path in [*lists, *settings, page_of(held), f"/threads/{thread_of(team, held)}"]:
         page = person.client.get(f"/t/{team.id}{path}")
-        text = page.text.replace('name="back" value="', "")  # it becomes a redirect, which gets the form's prefix
-        addresses = re.findall(r"""([\w-]+)=["'](/\w[^"']*)""", text)
-        strays = [pair for pair in addresses if not pair[1].startswith(("/t/", "/static/", "/api/"))]
+        addresses = re.findall(r"""([\w-]+)=["'](/\w[^"']*)""", page.text)
+        strays = [
+            pair for pair in addresses if not pair[1].startswith((other.url("/inbox"), f"/t/{team.id}/", *OF_NO_TENANT))
+        ]
         assert (path, page.status_code, strays) == (path, 200, [])
 
 
@@ -67,9 +71,26 @@ def test_sign_in_returns_to_the_tenant_of_the_link(team):
     assert (sent.path, parse_qs(sent.query)["next"]) == ("/accounts/login/", [f"/t/{team.id}/ledger?q=x"])
 
 
-def test_text_that_looks_like_a_link_is_left_as_typed(team, person):
-    person.client.post(f"/t/{team.id}/settings/tenant", {"name": 'a href="/inbox"'})
-    assert "a href=&quot;/inbox&quot;" in person.client.get(f"/t/{team.id}/inbox").text
+def test_a_form_that_names_no_tenant_acts_on_none(team, other, person):
+    assert person.client.post("/settings/tenant", {"name": "Renamed"}).status_code == 405
+    assert "Renamed" not in [each.admin.get("/tenant")["name"] for each in (team, other)]
+
+
+def test_the_page_after_leaving_names_its_tenant_in_every_link(team, other, person):
+    team.person()
+    page = person.client.post(team.url("/leave"), follow=True).text
+    addresses = re.findall(r'(?:href|action)="(/[^"]*)', page)
+    assert {link[: len(other.url(""))] for link in addresses if not link.startswith(OF_NO_TENANT)} == {other.url("")}
+
+
+def test_a_tab_whose_membership_ends_says_so_and_shows_no_other_tenant(team, other, person, visit):
+    histories.fork(other.admin.agent())
+    page = when_live(visit(person, team.url("/inbox")))
+
+    remove_member(team.person().actor, person.member.id)
+
+    expect(page.locator("h1")).to_have_text("You are not in this tenant")
+    assert (str(other.id) in page.content(), button(page, "Approve").count()) == (False, 0)
 
 
 def test_two_tabs_stay_in_two_tenants(team, other, person, visit):

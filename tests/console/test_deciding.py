@@ -99,7 +99,7 @@ def test_one_step_turns_a_decision_into_a_proposal(team, agent):
     decide(team, person, held, "replay")
     assert "Propose a policy change" in person.client.get(page_of(held)).text
 
-    assert person.client.post(f"{page_of(held)}/proposal").url.startswith("/settings/policy")
+    assert person.client.post(f"{page_of(held)}/proposal").url.startswith(team.url("/settings/policy"))
     assert [(p["tool"], p["path"]) for p in team.admin.get("/proposals")["results"]] == [("transfer", "batch")]
 
 
@@ -149,10 +149,11 @@ def test_a_link_to_a_review_works_for_a_person_in_several_tenants(team, agent):
     person = other.person()
     team.person("reviewer", user=person.user)
 
-    person.client.get(page_of(held), headers={"X-Live": "1"})
-    assert f'data-tenant="{other.id}"' in person.client.get("/inbox").text
-    assert "to: Eve" in person.client.get(held["review_url"]).text
-    assert f'data-tenant="{team.id}"' in person.client.get("/inbox").text
+    person.client.tenant_id = None
+    person.client.get(team.url(page_of(held)), headers={"X-Live": "1"})
+    assert f'data-tenant="{other.id}"' in person.client.get("/inbox", follow=True).text
+    assert "to: Eve" in person.client.get(held["review_url"], follow=True).text
+    assert f'data-tenant="{team.id}"' in person.client.get("/inbox", follow=True).text
 
 
 @pytest.mark.parametrize("second", [BOB | {"amount": 900}, {"to": "Eve", "amount": 900}])

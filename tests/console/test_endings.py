@@ -60,7 +60,7 @@ def test_a_call_that_ran_after_it_did_not_happen_says_so(team, agent, person):
     page, _ = shown(team, person, held, "Approved and run")
 
     assert ("Has not run" in page, "Ran after approval" in page, "and is committed" in page) == (False, True, True)
-    assert f'href="/effects/{ran["effect"]}">The call ran' in person.client.get(page_of(held)).text
+    assert f'href="/t/{team.id}/effects/{ran["effect"]}">The call ran' in person.client.get(page_of(held)).text
     assert f"{person.email} said that it did not happen" in words(person.client.get(f"/effects/{ran['effect']}"))
 
 

@@ -88,7 +88,8 @@ def test_a_reviewer_pauses_from_a_review_and_only_an_owner_lifts_it(team, agent,
     assert team.person("auditor").client.post("/pauses", {"agent": agent.id}).status_code == 403
     assert Team().person().client.post("/pauses", {"agent": agent.id}).status_code == 404
 
-    assert person.client.post("/pauses", {"agent": agent.id, "back": page_of(waiting)}).url == page_of(waiting)
+    back = team.url(page_of(waiting))
+    assert person.client.post("/pauses", {"agent": agent.id, "back": back}).url == back
 
     together = f"/inbox/batch?pick={waiting['review']}"
     paths = page_of(approved), page_of(waiting), together, "/overview", page_of(elsewhere)
@@ -96,9 +97,9 @@ def test_a_reviewer_pauses_from_a_review_and_only_an_owner_lifts_it(team, agent,
     assert [told in words(person.client.get(path)) for path in paths] == [True, True, True, True, False]
     assert said(agent.ask("transfer", EVE, thread="other")) == "block paused"
     assert "asked again and was blocked (paused)" in words(person.client.get(page_of(waiting)))
-    lifting = re.search(r'action="(/pauses/[^"]+)"', owner.client.get("/overview").text)[1]
+    lifting = re.search(r'action="([^"]+/pauses/[^"]+)"', owner.client.get("/overview").text)[1]
     assert person.client.post(lifting).status_code == 403
-    assert owner.client.post(lifting, {"back": "//example.com/"}).url == "/overview"
+    assert owner.client.post(lifting, {"back": "//example.com/"}).url == team.url("/overview")
     assert said(agent.ask("transfer", EVE)) == "execute approved"
     assert "Pause lifted billing" in words(person.client.get("/ledger"))
 

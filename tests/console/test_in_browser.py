@@ -184,7 +184,7 @@ def test_an_auditor_cannot_decide(team, visit):
         "fingerprint": team.admin.get(page_of(held))["fingerprint"],
         "csrfmiddlewaretoken": page.locator("[name=csrfmiddlewaretoken]").first.input_value(),
     }
-    response = page.request.post(page_of(held), form=form)
+    response = page.request.post(team.url(page_of(held)), form=form)
 
     assert (response.status, "takes the reviewer role" in response.text()) == (403, True)
     assert team.admin.get(page_of(held))["state"] == "open"
@@ -202,7 +202,7 @@ def test_another_tenant_sees_nothing_over_pages_or_sockets(team, visit, live):
     assert set(outsider.evaluate("heard")) == {"pulse"}
     review, entry = team.admin.get(page_of(held)), team.admin.entries()[-1]
     theirs = [page_of(held), f"/threads/{review['thread']}", f"/effects/{held['prior'][0]['effect']}"]
-    for path in [*theirs, f"/ledger/{entry['id']}", f"/inbox?tenant={team.id}", f"/attention?tenant={team.id}"]:
+    for path in [*theirs, f"/ledger/{entry['id']}", team.url("/inbox"), team.url("/attention")]:
         assert (path, outsider.request.get(path).status, insider.request.get(path).status) == (path, 404, 200)
     for path in ("/inbox", "/threads", "/ledger?q=transfer", "/overview"):
         assert "private-job" not in outsider.request.get(path).text()

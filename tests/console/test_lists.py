@@ -44,6 +44,7 @@ def test_every_list_is_paged_and_its_queries_do_not_grow_with_it(team):
         return len(captured)
 
     grow(1)
+    client.get("/inbox")  # the session notes which tenant was opened
     few = {path: queries(path) for path in paths}
     grow(31)
     assert {path: queries(path) for path in paths} == few

@@ -17,18 +17,22 @@ class Tab:
     """Sends forms to the live server, whose two processes share nothing but the database."""
 
     def __init__(self, live, team):
-        self.person, self.url = team.person(), f"{live.url}/t/{team.id}"
+        self.person, self.url = team.person(), live.url
+        self.team = team
         self.cookies = {"sessionid": self.person.client.cookies["sessionid"].value}
 
+    def address(self, path):
+        return self.url + (path if path.startswith(("/tenants", "/accounts/")) else self.team.url(path))
+
     def open(self, path):
-        page = requests.get(self.url + path, cookies=self.cookies, timeout=60)
+        page = requests.get(self.address(path), cookies=self.cookies, timeout=60)
         self.cookies |= page.cookies.get_dict()
         self.token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page.text)[1]
         return page
 
     def send(self, path, **form):
         form["csrfmiddlewaretoken"] = self.token
-        return requests.post(self.url + path, form, cookies=self.cookies, allow_redirects=False, timeout=60)
+        return requests.post(self.address(path), form, cookies=self.cookies, allow_redirects=False, timeout=60)
 
     def send_at_once(self, path, **form):
         with ThreadPoolExecutor(3) as pool:

@@ -12,7 +12,7 @@ from tests.console.people import new_client
 def opens(key):
     client = new_client()
     client.cookies["sessionid"] = key
-    return client.get("/attention").status_code == 200
+    return client.get("/tenants").status_code == 200
 
 
 def test_a_copy_of_the_database_has_neither_a_sessions_key_nor_its_content(team):

@@ -100,7 +100,7 @@ def test_members_can_look_and_an_outsider_sees_nothing(team, owner, things):
         foreign = outsider.get(path)
         assert foreign.status_code == (404 if "{" in page else 200)
         assert MARKUP not in text(foreign)
-        assert outsider.get(path, {"tenant": team.id}).status_code == 404
+        assert outsider.get(team.url(path)).status_code == 404
         assert new_client().get(path).url.startswith("/accounts/login/")
 
 
@@ -111,7 +111,7 @@ def test_only_an_owner_of_the_tenant_changes_anything(team, owner, things):
     assert shapes == {"settings", *elsewhere, *(re.sub(r"{.*?}", "_", f"settings/{route}") for route in CHANGES)}
     others = [team.person("auditor").client, team.person("reviewer").client, Team().person().client]
     for route, fields in CHANGES.items():
-        path, sent = f"/settings/{route.format(**things)}", {**fields(things), "tenant": team.id}
+        path, sent = team.url(f"/settings/{route.format(**things)}"), fields(things)
         before = team.admin.entries()
 
         assert [client.post(path, sent).status_code for client in others] == [403, 403, 404], route

@@ -187,12 +187,12 @@ def test_next_review_follows_the_filter_and_passes_over_a_colleagues(team, agent
         page = me.client.post(f"{page_of(held)}?{place}", form, follow=True).text
         return me.client.get(unescape(re.search(r'href="([^"]+)" autofocus', page)[1])).url
 
-    assert deny_and_go_on(middle) == f"{page_of(oldest)}?{place}"
-    assert deny_and_go_on(oldest) == f"{page_of(newest)}?{place}"
-    assert deny_and_go_on(newest) == f"/inbox?{place}"
+    assert deny_and_go_on(middle) == team.url(f"{page_of(oldest)}?{place}")
+    assert deny_and_go_on(oldest) == team.url(f"{page_of(newest)}?{place}")
+    assert deny_and_go_on(newest) == team.url(f"/inbox?{place}")
     assert f"{colleague.email} has this open" in words(me.client.get(page_of(taken)))
     colleague.client.post(f"/inbox/open/{taken['review']}", {"left": ""})
-    assert me.client.get(f"/inbox/next?{place}&after={newest['review']}").url == f"{page_of(taken)}?{place}"
+    assert me.client.get(f"/inbox/next?{place}&after={newest['review']}").url == team.url(f"{page_of(taken)}?{place}")
 
 
 FILLER = {f"option_{letter}": letter for letter in "abcdefghijklmnopqrst"}
@@ -240,7 +240,10 @@ def test_a_payment_leads_to_its_review_and_both_approvers(team, agent):
 
     effect, review = second.client.get(f"/effects/{paid['effect']}"), second.client.get(page_of(held))
 
-    assert (f'href="{page_of(held)}"' in effect.text, f"/effects/{paid['effect']}" in review.text) == (True, True)
+    assert (f'href="{team.url(page_of(held))}"' in effect.text, f"/effects/{paid['effect']}" in review.text) == (
+        True,
+        True,
+    )
     for page in (effect, review):
         assert re.search(f"{first.email} agreed first .*Invoice checked.*{second.email}.*Agreed", words(page))
     assert listed(second.client.get("/inbox", {"show": "decided", "decider": first.email})) == [page_of(held)]

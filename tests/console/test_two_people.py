@@ -135,9 +135,9 @@ def test_an_announcement_stays_until_its_own_reader_dismisses_it(team, owner):
     update_tenant(owner.actor, approvers=2)
     update_tenant(owner.actor, approvers=1)
 
-    reply = first.client.post("/announcements/dismissal", {"up_to": drawn, "next": "//elsewhere.example/"})
+    reply = first.client.post("/announcements/dismissal", {"up_to": drawn, "back": "//elsewhere.example/"})
 
-    assert reply.url == "/inbox"
+    assert reply.url == team.url("/inbox")
     assert [person.client.get("/inbox").text.count("switched off") for person in (first, second)] == [1, 2]
     with acting_for(team.id):
         assert Announcement.objects.of(team.id).count() == 3

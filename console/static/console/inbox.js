@@ -1,6 +1,6 @@
 // The open review or effect. A note is never lost, and nothing is decided on evidence that is out of date.
 
-import { inTenant, replace } from "./live.js";
+import { replace } from "./live.js";
 
 const one = (selector, root = document) => root.querySelector(selector);
 const NO_RESULT = "No result is given, so the agent will learn only that the call happened. You can add one later. Go on?";
@@ -53,7 +53,7 @@ function sayOpen(open) {
   if (!form || !one("#pane").offsetParent) return;
   const headers = { "X-CSRFToken": form.elements.csrfmiddlewaretoken.value, "X-Live": "1" };
   const request = { method: "POST", headers, body: new URLSearchParams(open ? {} : { left: "" }), keepalive: true };
-  fetch(inTenant(`/inbox/open/${one("#pane").dataset.key}`), request).catch(() => {}); // the next report will do
+  fetch(one("#pane").dataset.presence, request).catch(() => {}); // the next report will do
 }
 addEventListener("pageshow", () => sayOpen(true));
 addEventListener("pagehide", () => sayOpen(false));

@@ -1,7 +1,7 @@
 // Keeps a page current. The socket only says "read again"; each [data-live] element is then replaced by its new self.
 
 const one = (selector, root = document) => root.querySelector(selector);
-const { tenant } = document.body.dataset;
+const { tenant, inbox, attention } = document.body.dataset;
 const SILENCE = 40000; // the server speaks every 15 s
 const PAUSE = 250; // between reads, so that a burst of events costs few
 
@@ -11,9 +11,6 @@ function show(state) {
   light.textContent = { live: "Live", lost: "Offline" }[state];
   one("#offline").hidden = state === "live";
 }
-
-// The server puts the tenant in a page's links. An address that a script writes, or gets as JSON, needs this.
-export const inTenant = (path) => `/t/${tenant}${path}`;
 
 class NoAccess extends Error {}
 
@@ -31,10 +28,10 @@ function showAttention({ total, alarm: raised, alerts }) {
   // An alarm that comes or goes must not shift the page: a late one lies over it, and a cleared one keeps its room.
   const alarm = one("#alarm");
   if (raised && alarm.hidden) alarm.classList.add("late");
-  if (raised && one("a", alarm).getAttribute("href") !== inTenant(raised.url)) {
+  if (raised && one("a", alarm).getAttribute("href") !== raised.url) {
     one("strong", alarm).textContent = raised.title;
     one("span", alarm).textContent = raised.text;
-    one("a", alarm).href = inTenant(raised.url);
+    one("a", alarm).href = raised.url;
   }
   alarm.hidden &&= !raised;
   alarm.classList.toggle("cleared", !raised);
@@ -56,7 +53,7 @@ export function replace(region, fresh) {
 export const forget = (region) => drawn.set(region, "");
 
 async function update() {
-  showAttention(await (await read(inTenant("/attention"))).json());
+  showAttention(await (await read(attention)).json());
   if (!one("[data-live]")) return;
   const text = await (await read(one("[data-source]")?.dataset.source ?? location.href)).text();
   const fresh = new DOMParser().parseFromString(text, "text/html");
@@ -82,7 +79,8 @@ async function refresh() {
       if (socket.readyState === WebSocket.OPEN) show("live");
     } catch (error) {
       if (leaving) break;
-      if (error instanceof NoAccess) return location.assign("/");
+      // The tenant's own inbox says why, or asks for a sign-in.
+      if (error instanceof NoAccess) return location.assign(inbox);
       show("lost");
     }
     await new Promise((resolve) => setTimeout(resolve, PAUSE));

@@ -12,7 +12,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.paging import paged
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views.settings.frame import posted, refusals_on, show
 from fence.actions.access import agents as actions
 from fence.core import limits
@@ -62,21 +62,21 @@ def agents(request: PageRequest) -> HttpResponse:
         with refusals_on(form, _FIELDS):
             key = actions.enroll_agent(request.actor, said["name"], said["public_key"], observe=said["observe"])
             messages.success(request, f"{said['name']} is enrolled.")
-            return redirect(f"/settings/agents/{key.agent_id}?added={key.id}")
+            return redirect(url(request, "agent", key.agent_id) + f"?added={key.id}")
     listed = paged(request, Agent.objects.of(request.tenant.id))
     counts = setup.live_key_counts(request.tenant.id, listed.rows)
     rows = [(row, counts.get(row.id, 0)) for row in listed.rows]
     return show(request, "agents", {"page": listed, "rows": rows, "form": form})
 
 
-@page(of=Agent)
+@page()
 def agent(request: PageRequest, key: UUID) -> HttpResponse:
     row, form = listings.one(Agent.objects.of(request.tenant.id), key, "agent"), KeyForm(posted(request))
     if form.is_valid():
         with refusals_on(form, _FIELDS):
             added = actions.add_key(request.actor, key, form.cleaned_data["public_key"])
             messages.success(request, "The key was added. Revoke the old one once nothing signs with it.")
-            return redirect(f"/settings/agents/{key}?added={added.id}")
+            return redirect(url(request, "agent", key) + f"?added={added.id}")
     listed = paged(request, setup.keys_of(request.tenant.id, [row]))
     keys = [(found, actions.jwk_of(found)["x"]) for found in listed.rows]
     new = next((str(found.id) for found in listed.rows if str(found.id) == request.GET.get("added")), "")
@@ -87,7 +87,7 @@ def agent(request: PageRequest, key: UUID) -> HttpResponse:
     return show(request, "agent", context | {"pauses": pauses, "may_pause": may_pause, "back": request.path})
 
 
-@page(Role.OWNER, methods=("POST",), of=Agent)
+@page(Role.OWNER, methods=("POST",))
 def mode(request: PageRequest, key: UUID) -> HttpResponse:
     if request.POST.get("mode") not in ("observe", "enforce"):
         raise invalid("The mode is observe or enforce.")
@@ -95,11 +95,11 @@ def mode(request: PageRequest, key: UUID) -> HttpResponse:
     messages.success(
         request, f"The fence now {'only observes' if row.observe else 'enforces its rules on'} {row.name}."
     )
-    return redirect(f"/settings/agents/{key}")
+    return redirect(url(request, "agent", key))
 
 
-@page(Role.OWNER, methods=("POST",), of=Agent)
+@page(Role.OWNER, methods=("POST",))
 def revoke(request: PageRequest, key: UUID, key_id: UUID) -> HttpResponse:
     actions.revoke_key(request.actor, key, key_id)
     messages.success(request, "The key was revoked.")
-    return redirect(f"/settings/agents/{key}")
+    return redirect(url(request, "agent", key))

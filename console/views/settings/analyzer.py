@@ -5,7 +5,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views.settings.frame import lock_unless_owner, posted, refusals_on, show
 from fence.actions.analyzer import endpoints
 from fence.models import AnalyzerSettings
@@ -53,7 +53,7 @@ def analyzer(request: PageRequest) -> HttpResponse:
     if form.is_valid():
         with refusals_on(form, {"invalid_url": "base_url", "forbidden_address": "base_url"}):
             _save(request, form, status)
-            return redirect("/settings/analyzer")
+            return redirect(url(request, "analyzer"))
     if form.errors and form.data.get("api_key"):
         form.add_error("api_key", "Enter the key again: it is never sent back to the browser.")
     lock_unless_owner(request, form)

@@ -25,7 +25,7 @@ _TABS = {
 def show(request: PageRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
     if any(isinstance(value, Form) and value.errors for value in context.values()):
         status = 400
-    tab = request.path.split("/")[2]
+    tab = request.path.partition("/settings/")[2].partition("/")[0]
     frame = {"tabs": _TABS, "tab": tab, "tab_name": _TABS[tab], "owner": request.actor.may(Role.OWNER)}
     return render(request, f"console/settings/{template}.html", frame | context, status=status)
 

@@ -9,7 +9,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.paging import paged
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views.settings.frame import posted, refusals_on, show
 from fence.actions.notices import deliveries, destinations
 from fence.actions.notices.formats import title_of
@@ -45,12 +45,12 @@ def notices(request: PageRequest) -> HttpResponse:
             made = destinations.add_destination(request.actor, **form.cleaned_data)
             if made.secret is None:
                 messages.success(request, f"{made.destination.name} was added. Send it a test.")
-                return redirect("/settings/notices")
+                return redirect(url(request, "notices"))
             form = DestinationForm()
     return _show(request, {"form": form, "made": made})
 
 
-@page(Role.OWNER, methods=("POST",), of=Destination)
+@page(Role.OWNER, methods=("POST",))
 def change(request: PageRequest, key: UUID) -> HttpResponse:
     match request.POST.get("do"):
         case "test":
@@ -69,7 +69,7 @@ def change(request: PageRequest, key: UUID) -> HttpResponse:
             messages.success(request, "The destination was removed.")
         case _:
             raise invalid("Choose what to do with the destination.")
-    return redirect("/settings/notices")
+    return redirect(url(request, "notices"))
 
 
 def _show(request: PageRequest, context: dict[str, Any]) -> HttpResponse:

@@ -12,7 +12,7 @@ from django.shortcuts import redirect
 
 from console.paging import paged
 from console.presenters.policies import difference
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views.settings.dry_run import tried_out
 from console.views.settings.frame import posted, show
 from fence.actions.policy import proposals
@@ -61,7 +61,7 @@ def editor(request: PageRequest) -> HttpResponse:
         return _editor(request, draft, _explained(request, draft, refusal), refusal.status)
 
 
-@page(of=PolicyVersion)
+@page()
 def version(request: PageRequest, key: UUID) -> HttpResponse:
     row = listings.one(PolicyVersion.objects.of(request.tenant.id), key, "policy version")
     format = _format(request, None)
@@ -84,7 +84,7 @@ def version(request: PageRequest, key: UUID) -> HttpResponse:
     return show(request, "version", context)
 
 
-@page(Role.OWNER, methods=("POST",), of=Proposal)
+@page(Role.OWNER, methods=("POST",))
 def proposal(request: PageRequest, key: UUID) -> HttpResponse:
     try:
         if "accept" in request.POST:
@@ -105,7 +105,7 @@ def proposal(request: PageRequest, key: UUID) -> HttpResponse:
         if refusal.status != 409:
             raise
         messages.error(request, str(refusal))
-    return redirect("/settings/policy")
+    return redirect(url(request, "policy"))
 
 
 def _draft_of(document: Json, format: str, current: PolicyVersion | None) -> _Draft:
@@ -141,7 +141,7 @@ def _save(request: PageRequest, document: Json, replaces: int, fragment: str = "
     else:
         saved = set_policy(request.actor, document, replaces=replaces)
         messages.success(request, f"Version {saved.version} is in force.")
-    return redirect(f"/settings/policy{fragment}")
+    return redirect(url(request, "policy") + fragment)
 
 
 def _explained(request: PageRequest, draft: _Draft, refusal: Refused) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect
 
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views.settings.frame import lock_unless_owner, posted, refusals_on, show
 from fence.actions import votes
 from fence.actions.access.closing import close_tenant
@@ -64,7 +64,7 @@ def tenant(request: PageRequest) -> HttpResponse:
                 else:
                     update_tenant(request.actor, **form.cleaned_data)
                 messages.success(request, "Saved.")
-                return redirect("/settings/tenant")
+                return redirect(url(request, "tenant"))
     lock_unless_owner(request, *shown.values())
     key = keyring(row.id).signer.verifier_key
     return show(request, "tenant", {**shown, "tenant": row, "key": key, **_two_people(row)})
@@ -75,7 +75,7 @@ def _two_people(tenant: Tenant) -> dict[str, Any]:
     rows = short.stuck.oldest(votes.MOST_WAIVED_AT_ONCE) if short else []
     return {
         "shortfall": short,
-        "stuck": [(row, "reviews" if isinstance(row, Review) else "effects") for row in rows],
+        "stuck": [(row, "review" if isinstance(row, Review) else "effect") for row in rows],
         "held_over": approvers.waiting_for_two(tenant).count() if tenant.approvers == 1 else 0,
         "note_characters": limits.NOTE_CHARACTERS,
     }
@@ -89,7 +89,7 @@ def waive(request: PageRequest) -> HttpResponse:
         messages.success(request, "One person can now decide them, in the inbox. The waiver is in the ledger.")
     except Refused as refusal:
         messages.error(request, str(refusal))
-    return redirect("/settings/tenant")
+    return redirect(url(request, "tenant"))
 
 
 @page(Role.OWNER, methods=("POST",))
@@ -98,9 +98,8 @@ def close(request: PageRequest) -> HttpResponse:
         close_tenant(request.actor, request.POST.get("confirmation", ""))
     except Refused as refusal:
         messages.error(request, f"The tenant was not closed. {refusal}")
-        return redirect("/settings/tenant")
+        return redirect(url(request, "tenant"))
     messages.success(request, f"{request.tenant.name} was closed.")
-    request.tenancy.forget()
     return redirect("/tenants")
 
 
@@ -108,4 +107,4 @@ def close(request: PageRequest) -> HttpResponse:
 def rotate_key(request: PageRequest) -> HttpResponse:
     rotate_checkpoint_key(request.actor)
     messages.success(request, "The checkpoint key was rotated. If the old one leaked, give your auditors the new one.")
-    return redirect("/settings/tenant")
+    return redirect(url(request, "tenant"))

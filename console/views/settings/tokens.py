@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.paging import paged
-from console.tenancy import PageRequest, page
+from console.tenancy import PageRequest, page, url
 from console.views.settings.frame import posted, refusals_on, show
 from fence.actions.access import tokens as actions
 from fence.core import limits
@@ -35,7 +35,7 @@ def tokens(request: PageRequest) -> HttpResponse:
     return show(request, "tokens", {"page": listed, "rows": rows, "form": form, "made": made})
 
 
-@page(Role.OWNER, methods=("POST",), of=Token)
+@page(Role.OWNER, methods=("POST",))
 def revoke(request: PageRequest, key: UUID) -> HttpResponse:
     messages.success(request, f"The token “{actions.revoke_token(request.actor, key).name}” was revoked.")
-    return redirect("/settings/tokens")
+    return redirect(url(request, "tokens"))

@@ -28,7 +28,7 @@ from fence.queries import guards, listings, setup
 from fence.queries import tools as queries
 
 
-@page(of=SeenTool)
+@page()
 def tool(request: PageRequest, key: UUID) -> HttpResponse:
     row = listings.one(SeenTool.objects.of(request.tenant.id), key, "tool")
     usage, current = queries.usage_of(row), setup.policy_version(request.tenant.id)

@@ -1,4 +1,4 @@
-"""What an exception says about its action. The fence decides from this whether the action certainly did not happen.
+"""What a tool's error says about its action: what the exception shows, and how the tool's writes were answered.
 
 Libraries' exceptions are known by their attributes and class names, so that none of them has to be imported.
 """
@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from acrfence._values.exact_json import Json
+from acrfence._writes import Watch
 
 _MESSAGE_CHARACTERS = 2000
 # Exceptions that only say that a connection failed, and leave the reason to the one beneath them.
@@ -36,6 +37,31 @@ _DOUBTFUL = re.compile(
 )
 # What the kernel says of a connection whose route has gone. These have no exception classes of their own.
 _LOST_ROUTE = (errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH)
+_NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror)
+# Answers that look like refusals, although this request or an earlier one with the same key may have acted.
+_MAY_HAVE_ACTED = re.compile(
+    r"errorCode\W{1,5}704\b|[Rr]equest already processed or in progress"  # Adyen
+    r"|IDEMPOTENCY_KEY_REUSED"  # Square
+    r"|TransactionInProgressException|IdempotentParameterMismatch"  # AWS
+    r"|IdempotencyError|idempotency_error|idempotency_key_in_use"  # Stripe
+    r"|\b(fatal|internal)_error\b"  # Slack
+)
+_SLACK_OUTAGES = ("request_timeout", "service_unavailable")
+# The HTTP status that stands for each of gRPC's refusals. Any other code may follow a partial action.
+_GRPC_STATUSES = {
+    "INVALID_ARGUMENT": 400,
+    "FAILED_PRECONDITION": 400,
+    "OUT_OF_RANGE": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "NOT_FOUND": 404,
+    "ALREADY_EXISTS": 409,
+    "ABORTED": 409,
+    "RESOURCE_EXHAUSTED": 429,
+}
+# A serialization failure and a deadlock, as SQLSTATEs, and the number of MySQL's deadlock.
+_ROLLED_BACK_STATES = ("40001", "40P01")
+_MYSQL_DEADLOCK = 1213
 
 
 class StandIn(Exception):
@@ -52,18 +78,33 @@ def original(error: BaseException) -> BaseException:
     return error
 
 
-def describe(error: BaseException) -> dict[str, Json]:
-    """The `cause` of a report."""
+def describe(error: BaseException, watch: Watch | None = None) -> dict[str, Json]:
+    """The `cause` of a report. It has `writes` only if the tool's run was watched."""
     cause: dict[str, Json] = {"type": type(error).__name__[:200]}
     if status := next(filter(None, map(_status, _causes(error))), None):
         cause["status"] = status
     if message := _message(error):
         cause["message"] = message
-    if any(_is_doubtful(each) for each in _chain(error)):
+    if watch and (writes := _writes(error, watch)) is not None:
+        cause["writes"] = writes
+    if is_lost(cause) or any(_is_doubtful(each) for each in _chain(error)):
         cause["uncertain"] = True
-    elif any(_never_connected(each, ConnectionRefusedError) for each in _causes(error)):
+    elif any(_never_connected(each) for each in _causes(error)):
         cause["refused"] = True
     return cause
+
+
+def is_lost(cause: Mapping[str, Any]) -> bool:
+    return bool(cause.get("uncertain") or cause.get("writes", {}).get("lost"))
+
+
+def _writes(error: BaseException, watch: Watch) -> dict[str, int] | None:
+    """The watch reads only statuses. The error may show that the last answer meant something else."""
+    if any(map(_may_have_acted, _chain(error))):
+        watch.correct_last("lost")
+    elif any(map(_slack_error, _causes(error))):  # Slack refuses with a 200.
+        watch.correct_last("refused")
+    return watch.counts()
 
 
 def _message(error: BaseException) -> str:
@@ -108,39 +149,60 @@ def _status(error: object) -> int | None:
         _read(error, "response", "status_code"),  # httpx, requests
         _read(error, "response", "ResponseMetadata", "HTTPStatusCode"),  # botocore
         _read(error, "status"),  # aiohttp, urllib
+        _read(error, "code") if _read(error, "grpc_status_code") else None,  # google-api-core
+        _grpc_status(error),
     )
     return next((int(status) for status in found if isinstance(status, int) and 100 <= status <= 599), None)
 
 
+def _grpc_status(error: object) -> int | None:
+    if not any(kind.__name__ == "RpcError" for kind in type(error).__mro__):
+        return None
+    with suppress(Exception):  # A bare RpcError has no code.
+        # The client itself says RESOURCE_EXHAUSTED of a reply that is too large, when the server has acted.
+        if "larger than max" not in str(error):
+            return _GRPC_STATUSES.get(_read(error, "code")().name)
+    return None
+
+
 def _is_doubtful(error: BaseException) -> bool:
-    if not isinstance(error, Exception) or isinstance(error, Unfinished):
+    if not isinstance(error, Exception) or isinstance(error, Unfinished) or _may_have_acted(error):
         return True
-    if (status := _status(error)) and (status >= 500 or status == 408):
-        return True
-    if _followed_a_try(error):
-        return True
-    if status or _never_connected(error, (ConnectionRefusedError, socket.gaierror)):
+    if status := _status(error):
+        return status >= 500 or status == 408
+    # Django and SQLAlchemy raise an error of the same name from the driver's.
+    if _never_connected(error) or _was_rolled_back(error) or _was_rolled_back(error.__cause__ or error):
         return False
     if isinstance(error, OSError) and error.errno in _LOST_ROUTE:
         return True
     return any(_DOUBTFUL.search(kind.__name__) for kind in type(error).__mro__)
 
 
-def _followed_a_try(error: BaseException) -> bool:
-    """Whether the library made an earlier request that may have acted, so that this refusal proves nothing."""
-    if _read(error, "response", "ResponseMetadata", "RetryAttempts"):  # botocore
+def _may_have_acted(error: BaseException) -> bool:
+    if _slack_error(error) in _SLACK_OUTAGES or _read(error, "error_code") == "704":
         return True
-    retries = _read(error, "response", "raw", "retries", "history")  # requests, with urllib3's Retry
-    if isinstance(retries, tuple) and any(_read(each, "status") not in (429, 301, 307, 308) for each in retries):
-        return True
-    redirects = _read(error, "response", "history") or _read(error, "history")  # httpx and requests; aiohttp
-    # A server answers 302 or 303 once it has acted, and the page that it points to may then be refused.
-    return isinstance(redirects, list | tuple) and any(_status(each) in (302, 303) for each in redirects)
+    # requests and httpx leave the body out of an error's text. Only a body that has been read already is looked at.
+    body = _read(error, "response", "_content")
+    said = body[:_MESSAGE_CHARACTERS].decode(errors="replace") if isinstance(body, bytes) else ""
+    return bool(_MAY_HAVE_ACTED.search(f"{type(error).__name__} {_message(error)} {said}"))
 
 
-def _never_connected(error: BaseException, reasons: Any, depth: int = 0) -> bool:
-    """Whether this is one of `reasons`, or a library's wrapping of nothing else."""
-    if isinstance(error, reasons):
+def _slack_error(error: BaseException) -> object:
+    return _read(error, "response", "data", "error") if type(error).__name__ == "SlackApiError" else None
+
+
+def _was_rolled_back(error: BaseException) -> bool:
+    """Drivers raise these as an OperationalError, the class that they also use for a lost connection."""
+    if (_read(error, "sqlstate") or _read(error, "pgcode")) in _ROLLED_BACK_STATES:
+        return True
+    if type(error).__module__ == "sqlite3":
+        return re.match(r"database (table |schema )?is locked", _message(error)) is not None
+    return "mysql" in type(error).__module__.lower() and error.args[:1] == (_MYSQL_DEADLOCK,)
+
+
+def _never_connected(error: BaseException, depth: int = 0) -> bool:
+    """Whether this is a refused connection or a failed look-up of a name, or a library's wrapping of nothing else."""
+    if isinstance(error, _NEVER_CONNECTED):
         return True
     beneath = _members(error)
     # anyio raises a bare OSError from the errors of all the addresses that it tried.
@@ -148,7 +210,7 @@ def _never_connected(error: BaseException, reasons: Any, depth: int = 0) -> bool
         beneath = (error.__cause__,) if error.__cause__ else ()
     elif type(error).__name__ in _CONNECT_WRAPPERS and type(error) is not ConnectionError:
         beneath = (inner,) if (inner := error.__cause__ or error.__context__) else ()
-    return depth < 20 and bool(beneath) and all(_never_connected(each, reasons, depth + 1) for each in beneath)
+    return depth < 20 and bool(beneath) and all(_never_connected(each, depth + 1) for each in beneath)
 
 
 def _read(value: Any, *names: str) -> Any:

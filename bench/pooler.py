@@ -5,16 +5,15 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 
 import psycopg
 
 from acrfence_site.local.postgres import ROLE, SUPERUSER, Cluster
 from acrfence_site.runtime import lifetime
+from bench.ports import await_port, free_port
 
 # What docs/operations.md recommends, and nothing else that PgBouncer does not do by default.
 _CONFIGURATION = """
@@ -41,9 +40,7 @@ def running(cluster: Cluster, databases: Mapping[str, str]) -> Iterator[dict[str
     """`databases` has a name for each pool, and its settings in PgBouncer's words. Yields the URL of each."""
     if not (pgbouncer := program()):
         raise RuntimeError("This needs PgBouncer. On Debian: apt-get install pgbouncer")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     sockets = (cluster.home / "run").resolve() / "socket"
     account = pwd.getpwuid(sockets.stat().st_uid)  # PgBouncer does not run as root, just as Postgres does not
     _admit(cluster, account.pw_name)
@@ -59,7 +56,7 @@ def running(cluster: Cluster, databases: Mapping[str, str]) -> Iterator[dict[str
             preexec_fn=lambda: lifetime.signal_when_orphaned(signal.SIGKILL),
         )
         try:
-            _await_port(process, port)
+            await_port(process, port)
             yield {name: f"postgresql://{ROLE}@127.0.0.1:{port}/{name}" for name in databases}
         finally:
             process.kill()
@@ -72,11 +69,3 @@ def _admit(cluster: Cluster, user: str) -> None:
         names.writelines(f'launcher "{user}" {role}\n' for role in (ROLE, SUPERUSER))
     with psycopg.connect(cluster.url(role=SUPERUSER)) as admin:
         admin.execute("SELECT pg_reload_conf()")
-
-
-def _await_port(process: "subprocess.Popen[bytes]", port: int) -> None:
-    while process.poll() is None:
-        with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
-            return
-        time.sleep(0.02)
-    raise RuntimeError("PgBouncer did not start. See pgbouncer.log.")

@@ -8,7 +8,7 @@ from bench.speed import histories, load, peers, plot, report, sizes, testbed
 from bench.speed.figures import Figure, Run
 
 _USUAL = (
-    *(peers.loopback, peers.hop, peers.pooled),
+    *(peers.loopback, peers.catch_up, peers.hop, peers.pooled),
     *(histories.histories, histories.limits, histories.storage),
     *(sizes.large, sizes.neighbour, sizes.largest),
 )

@@ -15,11 +15,9 @@ from bench.speed.testbed import Testbed
 Case = Callable[[int], list[float]]
 
 
-def timed(call: Callable[[], object], count: int, pause: float = 0) -> list[float]:
+def timed(call: Callable[[], object], count: int) -> list[float]:
     times = []
     for _ in range(count):
-        if pause:
-            time.sleep(pause)
         began = time.perf_counter()
         call()
         times.append(time.perf_counter() - began)
@@ -68,12 +66,46 @@ class Conversation:
             raise RuntimeError("A replay ran the tool.")
         return times
 
-    def __call__(self, count: int, pause: float = 0) -> list[float]:
-        return timed(self.step, count, pause)
+    def __call__(self, count: int) -> list[float]:
+        return timed(self.step, count)
 
 
-def guarded(fence: Fence, *, blind: bool = False, pause: float = 0, tool: str = "transfer") -> Case:
-    return lambda count: Conversation(fence, blind=blind, tool=tool)(count, pause)
+def guarded(fence: Fence, *, blind: bool = False, tool: str = "transfer") -> Case:
+    return lambda count: Conversation(fence, blind=blind, tool=tool)(count)
+
+
+def in_new_threads(fence: Fence) -> Case:
+    """Each call is the first of its thread, so the server knows nothing of it beforehand."""
+
+    def case(count: int) -> list[float]:
+        conversation = Conversation(fence)
+
+        def first_step() -> None:
+            conversation.name, conversation.receipts = str(uuid4()), []
+            conversation.step()
+
+        return timed(first_step, count)
+
+    return case
+
+
+def caught_up(fence: Fence, missed: int) -> Case:
+    """What a run asks before the model's first turn, having lost the last `missed` effects of its thread."""
+
+    def case(count: int) -> list[float]:
+        conversation = Conversation(fence)
+        conversation(3)
+        saved = conversation.receipts
+        conversation(missed)
+
+        def catch_up() -> None:
+            with fence.thread(conversation.name, receipts=saved) as thread:
+                if len(thread.missed()) != missed:
+                    raise RuntimeError("The catch-up did not give back what was missed.")
+
+        return timed(catch_up, count)
+
+    return case
 
 
 def replayed(fence: Fence) -> Case:
@@ -116,11 +148,11 @@ def two_commits(testbed: Testbed, callers: int) -> Iterator[Case]:
 class Durable:
     """DBOS with its defaults: a workflow of one step, and one step inside a running workflow."""
 
-    def workflow(self, pause: float = 0) -> Case:
-        return lambda count: timed(lambda: _pay("Bob", 5, str(uuid4())), count, pause)
+    def workflow(self) -> Case:
+        return lambda count: timed(lambda: _pay("Bob", 5, str(uuid4())), count)
 
-    def step(self, pause: float = 0) -> Case:
-        return lambda count: _pay_many(count, pause)
+    def step(self) -> Case:
+        return lambda count: _pay_many(count)
 
 
 _step = DBOS.step()(transfer)
@@ -132,8 +164,8 @@ def _pay(to: str, amount: int, ref: str) -> dict[str, object]:
 
 
 @DBOS.workflow()
-def _pay_many(count: int, pause: float) -> list[float]:
-    return timed(lambda: _step("Bob", 5, str(uuid4())), count, pause)
+def _pay_many(count: int) -> list[float]:
+    return timed(lambda: _step("Bob", 5, str(uuid4())), count)
 
 
 @contextlib.contextmanager

@@ -119,8 +119,8 @@ def memory(run: Run) -> Iterator[Figure]:
         for _ in range(6):
             list(pool.map(case, [calls] * CALLERS))
             sizes.append(run.testbed.megabytes(server))
-    detail = f"after each {calls * CALLERS:,} calls: {', '.join(f'{size:.0f}' for size in sizes)} MB"
-    yield Figure("memory under load, in GB", max(sizes) / 1000, detail, 1)
-    yield Figure(
-        "memory at the end, to half way", sizes[-1] / sizes[2], f"{sizes[-1]:.0f} MB against {sizes[2]:.0f} MB", 1.1
-    )
+    for part, bound in (("web", 1.1), ("workers", 1.1), ("Postgres", None)):
+        series = [size[part] for size in sizes]
+        detail = f"after each {calls * CALLERS:,} calls: {', '.join(map(str, series))} MB"
+        yield Figure(f"memory of {part} at the end, to half way", series[-1] / series[2], detail, bound)
+    yield Figure("memory under load, in GB", max(size.total() for size in sizes) / 1000, "all three together", 1)

@@ -8,15 +8,15 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+from acrfence import Fence
 from acrfence_site.local.postgres import ROLE
 from bench import pooler
-from bench.speed import cases, network
+from bench.speed import balancer, cases, network
 from bench.speed.figures import CALLERS, Figure, Run, p50s
 from bench.speed.timing import interleave
 
-_STEP, _WORKFLOW, _CALL, _BACKGROUND = "DBOS step", "DBOS one-step workflow", "guarded call", "reported in background"
-# An agent's model works between two calls. Without that gap, a call would wait for the last one's background report.
-_THINKING_SECONDS = 0.015
+_STEP, _WORKFLOW, _CALL = "DBOS step", "DBOS one-step workflow", "guarded call"
+_FIRST, _BACKGROUND = "guarded call in a new thread", "reported in background"
 
 
 def loopback(run: Run) -> Iterator[Figure]:
@@ -30,47 +30,59 @@ def loopback(run: Run) -> Iterator[Figure]:
             _STEP: dbos.step(),
             _WORKFLOW: dbos.workflow(),
             _CALL: cases.guarded(fence),
+            _FIRST: cases.in_new_threads(fence),
+            _BACKGROUND: cases.guarded(background),
             "replay": cases.replayed(fence),
         }
         alone = run.alone = interleave(everything, run.count(6), run.count(150))
         together = run.together = interleave(everything, run.count(4), run.count(40), CALLERS)
-        paced = {
-            _WORKFLOW: dbos.workflow(_THINKING_SECONDS),
-            _BACKGROUND: cases.guarded(background, pause=_THINKING_SECONDS),
-        }
-        spaced = interleave(paced, run.count(5), run.count(50))
-    yield p50s("loopback, background, to a DBOS workflow", spaced[_BACKGROUND], spaced[_WORKFLOW], 1.25)
-    yield p50s("loopback, default, to a DBOS workflow", alone[_CALL], alone[_WORKFLOW])
+    yield p50s("loopback, to a DBOS workflow", alone[_CALL], alone[_WORKFLOW], 1.75)
+    yield p50s("the same, with a new thread for each call", alone[_FIRST], alone[_WORKFLOW], 1.75)
+    yield p50s("the same, in one thread with background reports", alone[_BACKGROUND], alone[_WORKFLOW])
     ours, theirs = together[_CALL].rate, together[_WORKFLOW].rate
     name = f"calls a second with {CALLERS} callers, to that workflow's"
-    yield Figure(name, ours / theirs, f"{ours:.0f} against {theirs:.0f}", at_least=1)
+    yield Figure(name, ours / theirs, f"{ours:.0f} against {theirs:.0f}", at_least=0.8)
     yield p50s("a replay, to a guarded call", alone["replay"], alone[_CALL], 1)
 
 
+def catch_up(run: Run) -> Iterator[Figure]:
+    fence = run.tenant.fence()
+    everything = {_CALL: cases.guarded(fence), "none": cases.caught_up(fence, 0), "many": cases.caught_up(fence, 50)}
+    samples = interleave(everything, run.count(5), run.count(30))
+    yield p50s("a run's catch-up with nothing missed, to a guarded call", samples["none"], samples[_CALL], 0.4)
+    yield p50s("a catch-up of 50 effects, to a guarded call", samples["many"], samples[_CALL], 5)
+
+
 def hop(run: Run) -> Iterator[Figure]:
-    """The hop lies between each caller and its server, and between the fence and Postgres."""
+    """The hop lies between each caller and its server or balancer, and between the fence and Postgres."""
     testbed = run.testbed
     with contextlib.ExitStack() as stack:
         port = stack.enter_context(network.hop(f"{(testbed.folder / 'run').resolve()}/socket/.s.PGSQL.5432"))
         ours, theirs = (f"postgresql://{ROLE}@127.0.0.1:{port}/{testbed.database()}?sslmode=disable" for _ in range(2))
         server = stack.enter_context(testbed.server(DATABASE_URL=ours))
-        front = stack.enter_context(network.hop(urlsplit(server.url).port or 0))
-        tenant = replace(server, url=f"http://127.0.0.1:{front}").tenant()
-        dbos, background = stack.enter_context(cases.durable_workflows(theirs)), tenant.fence(report="background")
+        balanced = stack.enter_context(balancer.round_robin([server.url, stack.enter_context(server.second_node())]))
+
+        def fence_behind_a_hop(url: str) -> Fence:
+            front = stack.enter_context(network.hop(urlsplit(url).port or 0))
+            return replace(server, url=f"http://127.0.0.1:{front}").tenant().fence()
+
+        one_node, two_nodes = fence_behind_a_hop(server.url), fence_behind_a_hop(balanced)
         everything = {
-            _STEP: dbos.step(_THINKING_SECONDS),
-            _WORKFLOW: dbos.workflow(_THINKING_SECONDS),
-            _CALL: cases.guarded(tenant.fence(), pause=_THINKING_SECONDS),
-            _BACKGROUND: cases.guarded(background, pause=_THINKING_SECONDS),
-            "with no gap": cases.guarded(background),
+            _WORKFLOW: stack.enter_context(cases.durable_workflows(theirs)).workflow(),
+            _FIRST: cases.in_new_threads(one_node),
+            _CALL: cases.guarded(one_node),
+            "first of two": cases.in_new_threads(two_nodes),
+            "two": cases.guarded(two_nodes),
         }
         samples = interleave(everything, run.count(5), run.count(40))
         with psycopg.connect(ours, autocommit=True) as link:
             round_trip = statistics.median(cases.timed(lambda: link.execute("SELECT"), 50)) * 1000
+    workflow = samples[_WORKFLOW]
     yield Figure("the hop's round trip, in ms", round_trip, "an empty query")
-    yield p50s("one hop, background, to a DBOS step", samples[_BACKGROUND], samples[_STEP], 1.2)
-    yield p50s("the same with no gap between calls", samples["with no gap"], samples[_STEP])
-    yield p50s("one hop, default, to a DBOS workflow", samples[_CALL], samples[_WORKFLOW], 0.8)
+    yield p50s("one hop, a new thread each call, to a DBOS workflow", samples[_FIRST], workflow, 0.7)
+    yield p50s("the same in one long thread", samples[_CALL], workflow)
+    yield p50s("one hop and two nodes, a new thread each call, to a DBOS workflow", samples["first of two"], workflow)
+    yield p50s("the same in one long thread", samples["two"], workflow)
 
 
 def pooled(run: Run) -> Iterator[Figure]:

@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ import psycopg
 from acrfence import Fence
 from acrfence._cli.admin import Admin
 from acrfence_site.local.postgres import ROLE, SUPERUSER, Cluster
+from bench.ports import await_port, free_port
 
 PARTS = ("caller", "web", "Postgres", "workers")
 
@@ -51,6 +52,18 @@ class Server:
         command = [*_COMMAND, *words, "--data-dir", str(self.folder / "data")]
         return subprocess.run(command, env=self.environment, check=True, capture_output=True, text=True).stdout
 
+    @contextlib.contextmanager
+    def second_node(self) -> Iterator[str]:
+        """Yields the URL of another web node on the same database."""
+        port = free_port()
+        command = [*_COMMAND, "web", "--data-dir", str(self.folder / "data"), "--port", str(port)]
+        with subprocess.Popen(command, env=self.environment, stdout=subprocess.DEVNULL) as process:
+            try:
+                await_port(process, port)
+                yield f"http://127.0.0.1:{port}"
+            finally:
+                process.terminate()
+
     def tenant(self) -> Tenant:
         made = json.loads(self.command("tenant", "create", "bench"))
         return Tenant(made["tenant"], Admin(self.url, made["admin_token"]), self.folder / "spool")
@@ -73,9 +86,7 @@ class Testbed:
     def server(self, **settings: object) -> Iterator[Server]:
         """`up` as users run it, on a database of its own."""
         database, folder = self.database(), Path(tempfile.mkdtemp(dir=self.folder))
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         environment = {name: value for name, value in os.environ.items() if not name.startswith("ACRFENCE_")}
         environment |= {"DATABASE_URL": self.cluster.url(database), **{k: str(v) for k, v in settings.items()}}
         log = folder / "log"
@@ -93,14 +104,14 @@ class Testbed:
             process.terminate()
             process.wait(60)
 
-    def megabytes(self, server: Server) -> float:
-        """Of `up`, its children and Postgres. Shared pages are counted once (PSS)."""
-        total = 0
+    def megabytes(self, server: Server) -> Counter[str]:
+        """Of `up` and Postgres, by part. Shared pages are counted once (PSS)."""
+        totals: Counter[str] = Counter()
         for root in (server.process, self.cluster.process):
             for process in _tree(root.pid) if root else ():
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    total += process.memory_full_info().pss
-        return total / 1e6
+                    totals[_part(process)] += round(process.memory_full_info().pss / 1e6)
+        return totals
 
 
 def cpu_seconds() -> dict[str, float]:

@@ -27,6 +27,13 @@ def test_an_error_that_was_not_watched_has_no_writes():
     assert describe(ValueError("no")) == {"type": "ValueError", "message": "no"}
 
 
+def test_a_bug_is_known_beneath_a_wrapper_and_in_a_group_but_not_where_the_tool_handled_it():
+    wrapped, handled = ValueError(), ValueError("No such order.")
+    wrapped.__cause__ = handled.__context__ = KeyError("id")
+    errors = (wrapped, ExceptionGroup("tasks", [IndexError()]), handled)
+    assert [describe(error).get("bug") for error in errors] == [True, True, None]
+
+
 @pytest.mark.parametrize(
     "error",
     [
@@ -45,13 +52,14 @@ def test_a_lost_route_a_lost_database_or_a_timeout_in_a_group_is_uncertain(error
 def test_a_transaction_that_was_rolled_back_leaves_no_doubt(error):
     wrapped = sqlalchemy.exc.OperationalError("UPDATE", (), error)
     wrapped.__cause__ = error
-    assert "uncertain" not in describe(error) | describe(wrapped)
+    for cause in (describe(error), describe(wrapped)):
+        assert cause["rolled_back"] and "uncertain" not in cause
 
 
 def test_a_locked_database_leaves_no_doubt(tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as holder, closing(sqlite3.connect(tmp_path / "db", 0)) as other:
         holder.execute("BEGIN EXCLUSIVE")
-        assert facts(lambda: other.execute("CREATE TABLE orders (id)")) == {"writes": {}}
+        assert facts(lambda: other.execute("CREATE TABLE orders (id)")) == {"writes": {}, "rolled_back": True}
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ Libraries' exceptions are known by their attributes and class names, so that non
 """
 
 import errno
+import json
 import re
 import socket
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,7 @@ _DOUBTFUL = re.compile(
 )
 # What the kernel says of a connection whose route has gone. These have no exception classes of their own.
 _LOST_ROUTE = (errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH)
+_BUGS = (KeyError, IndexError, TypeError, AttributeError, NameError, json.JSONDecodeError, UnicodeError)
 _NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror)
 # Answers that look like refusals, although this request or an earlier one with the same key may have acted.
 _MAY_HAVE_ACTED = re.compile(
@@ -91,6 +93,10 @@ def describe(error: BaseException, watch: Watch | None = None) -> dict[str, Json
         cause["uncertain"] = True
     elif any(_never_connected(each) for each in _causes(error)):
         cause["refused"] = True
+    elif any(map(_was_rolled_back, _causes(error))):
+        cause["rolled_back"] = True
+    if _is_bug(error):
+        cause["bug"] = True
     return cause
 
 
@@ -105,6 +111,13 @@ def _writes(error: BaseException, watch: Watch) -> dict[str, int] | None:
     elif any(map(_slack_error, _causes(error))):  # Slack refuses with a 200.
         watch.correct_last("refused")
     return watch.counts()
+
+
+def _is_bug(error: BaseException) -> bool:
+    return any(
+        isinstance(each, _BUGS) or (isinstance(each, BaseExceptionGroup) and each.subgroup(_BUGS))
+        for each in _causes(error)
+    )
 
 
 def _message(error: BaseException) -> str:

@@ -31,8 +31,8 @@ def main() -> None:
     options = ["--quiet", "--universal", "--python-version=3.11", "--no-annotate"]
     options += ["--custom-compile-command=python requirements/generate.py", *sys.argv[1:]]
     for name, requirements in wanted().items():
-        # What is deployed is what was tested.
-        same = ["--constraint", str(FOLDER / "dev.txt")] if name == "server" else []
+        # What is deployed is what was tested, and the benchmark is installed beside the tests.
+        same = ["--constraint", str(FOLDER / "dev.txt")] if name in ("server", "bench") else []
         command = ["uv", "pip", "compile", "-", "--output-file", str(FOLDER / f"{name}.txt"), *options, *same]
         subprocess.run(command, input="\n".join(requirements), text=True, check=True)
 

@@ -59,16 +59,21 @@ class Outline(TypedDict):
     # A request whose message has started a run for a second time, and whether the model had finished its answer.
     redelivered: NotRequired[str]
     finished: NotRequired[bool]
+    # Marks of calls that ran, but whose run ended before the framework had stored them.
+    broken_off: NotRequired[Sequence[str]]
     previous: NotRequired[Previous]
 
 
 class Sight(TypedDict):
-    """Four lists of a position. `redelivered` is the part of `hidden` that the next turn's outline needs."""
+    """Members of a position, and `redelivered`: the part of `unreceived` that the next turn's outline needs."""
 
     seen: list[str]
+    failed: list[str]
     unfinished: list[str]
     dropped: list[str]
     hidden: list[str]
+    summarised: bool
+    unreceived: list[str]
     redelivered: list[str]
 
 
@@ -95,17 +100,21 @@ def sight(outline: Outline) -> Sight:
         redelivered = [each for each in previous["redelivered"] if each not in answered_since]
 
     # In an earlier request, a filter or a summary may take a call away. Only the stored history must not lose it.
-    unseen = [each for each in _unmatched(records, _answered(in_shown, shown)) if each["request"] == request]
     intact = set(outline.get("intact", ()))
-    lost = [each for each in _unmatched(records, _answered(in_stored, stored)) if each["request"] in intact]
-    hidden = [each for each in _effects([*lost, *unseen]) if each not in dropped]
+    unseen = (each for each in _unmatched(records, _answered(in_shown, shown)) if each["request"] == request)
+    hidden = [each for each in _effects(unseen) if each not in dropped]
+    earlier = intact - {request}
+    lost = _effects(each for each in _unmatched(records, _answered(in_stored, stored)) if each["request"] in earlier)
 
-    seen, unfinished = _marks(request, stored, shown, set(in_stored.values()))
+    marks = _marks(request, stored, shown, set(in_stored.values()))
     return Sight(
-        seen=seen,
-        unfinished=unfinished,
+        seen=marks["success"],
+        failed=marks["error"],
+        unfinished=[*marks[None], *(each for each in outline.get("broken_off", ()) if each not in marks[None])],
         dropped=list(dict.fromkeys(dropped)),
-        hidden=list(dict.fromkeys([*hidden, *redelivered])),
+        hidden=hidden,
+        summarised=bool(hidden) and request not in intact,
+        unreceived=list(dict.fromkeys([*(each for each in lost if each not in dropped), *redelivered])),
         redelivered=redelivered,
     )
 
@@ -140,20 +149,19 @@ _LIKENESSES = (
 
 def _marks(
     request: str, stored: Sequence[Call], shown: Sequence[Call], recorded: set[int]
-) -> tuple[list[str], list[str]]:
-    """The marks of the calls that have no record: those that the model saw succeed, and the others.
+) -> dict[str | None, list[str]]:
+    """The marks of the calls that have no record, by the result that the model has seen.
 
     The newest record's receipt stands for all that the fence was told before it, so earlier turns are left out.
     """
     newest = max((stored[at]["turn"] for at in recorded), default=0)
     bare = [call for at, call in enumerate(stored) if call["turn"] >= newest and at not in recorded]
     visible = _answered(pair(bare, shown), shown)
-    seen: list[str] = []
-    unfinished: list[str] = []
+    marks: dict[str | None, list[str]] = {"success": [], "error": [], None: []}
     for at, call in enumerate(bare):
-        saw_success = call["result"] == "success" and (at in visible or call["request"] != request)
-        (seen if saw_success else unfinished).extend(call.get("marks", ()))
-    return seen, unfinished
+        saw_result = at in visible or call["request"] != request
+        marks[call["result"] if saw_result else None] += call.get("marks", ())
+    return marks
 
 
 def _answered(pairs: dict[int, int], calls: Sequence[Call]) -> dict[int, int]:

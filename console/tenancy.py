@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit, urlunsplit
 from uuid import UUID
 
+from django.contrib import messages
 from django.contrib.auth.models import User
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
@@ -29,6 +31,7 @@ class Tenancy:
 
     def __init__(self, request: HttpRequest) -> None:
         self._request = request
+        self.reopens_at = request.get_full_path()  # where Back and Reload go, from a page that answered a form
 
     @cached_property
     def memberships(self) -> list[Member]:
@@ -88,13 +91,19 @@ def page(role: Role = Role.AUDITOR, *, methods: tuple[str, ...] = ("GET", "POST"
                 return render(request, "console/not_a_member.html", status=404)
             request.tenancy.switch(member)
             request.member, request.tenant, request.actor = member, member.tenant, Actor.of_member(member)
+            if "GET" not in methods:
+                request.tenancy.reopens_at = _page_of_the_form(request) or url(request, "inbox")
             try:
                 request.actor.require(role, "open this page" if request.method == "GET" else "do this")
                 request.policy = listings.policy_by_id(member.tenant_id, member.tenant.policy_id)
                 with acting_for(member.tenant_id):
                     return view(request, **arguments)
             except Refused as refusal:
-                return refused(request, refusal)
+                if refusal.status == 403 or not (back := _page_of_the_form(request)):
+                    return refused(request, refusal)
+                gone = "Nothing was changed: that is already gone. Someone may have been quicker."
+                messages.error(request, gone if refusal.status == 404 else str(refusal))
+                return redirect(back)
 
         return cast(_View, guarded)
 
@@ -110,6 +119,13 @@ def go_back(request: PageRequest, otherwise: str) -> HttpResponse:
     """To the page that the form names in `back`, if that is of this tenant, or else to the page with this name."""
     back = request.POST.get("back", "")
     return redirect(back if back.startswith(f"/t/{request.tenant.id}/") else url(request, otherwise))
+
+
+def _page_of_the_form(request: PageRequest) -> str:
+    """The page of this tenant from which a browser sent the form. Empty for any other request."""
+    came_from = urlsplit(request.headers.get("Referer", "") if request.method == "POST" else "")
+    ours = came_from.path.startswith(f"/t/{request.tenant.id}/")
+    return urlunsplit(("", "", came_from.path, came_from.query, "")) if ours else ""
 
 
 def refused(request: HttpRequest, refusal: Refused) -> HttpResponse:

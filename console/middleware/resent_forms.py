@@ -63,7 +63,7 @@ def _seconds_to_keep(response: HttpResponse) -> int:
     """A change ends in a redirect, or in a page marked `data-once`. A refusal or a preview is worked out again."""
     if response.status_code in (302, 303):
         return _REDIRECT_SECONDS
-    return _SECRET_SECONDS if b' data-once="' in response.content else 0
+    return _SECRET_SECONDS if b" data-once>" in response.content else 0
 
 
 def _text_of(response: HttpResponse) -> str:

@@ -1,11 +1,12 @@
 """Everything that a person needs to decide one review, or to resolve one effect."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from uuid import UUID
 
 from console.presenters import words
 from console.presenters.calls import MaskedCall, Table, side_by_side
-from console.presenters.gist import brief
+from console.presenters.gist import brief, gists_of
 from console.presenters.guards import GUARD_REASONS, Guard, guards_in
 from console.presenters.reports import Report, reports_on
 from console.presenters.votes import awaiting_second
@@ -42,6 +43,13 @@ class EarlierEffect:
     foreign: bool = False  # of another conversation than the call under review
 
     @property
+    def if_the_same(self) -> str:
+        """What the agent gets for a call that a person says is this action."""
+        if self.state is State.COMMITTED and not self.effect.has_result:  # type: ignore[attr-defined]
+            return "The agent is told that it is done, and gets no result."
+        return words.IF_THE_SAME[self.state]
+
+    @property
     def lacks_result(self) -> bool:
         """Whether a replay would return nothing, and a person could change that."""
         return not self.effect.has_result and self.call.arguments is not None  # type: ignore[attr-defined]
@@ -51,8 +59,10 @@ class EarlierEffect:
 class EffectCase:
     item: EarlierEffect
     votes: list[Vote]  # that it did not happen, which still wait for a second
-    said: list[Word]  # on its own page
+    said: list[Word]  # the first votes that it did not happen, from its own page
     reviews: list[tuple[Review, list[Word]]]
+    before: EarlierEffect | None = None  # an attempt at the same action, which a person found not to have happened
+    said_before: list[Word] = field(default_factory=list)  # like `said`, of that attempt
 
 
 @dataclass
@@ -65,6 +75,7 @@ class SpentCredential:
 @dataclass
 class Case:
     review: Review
+    call: MaskedCall
     brief: str
     context: Json
     erased: bool
@@ -104,6 +115,12 @@ class Case:
     def doubted(self) -> EarlierEffect | None:
         """The attempt whose outcome the review asks about."""
         return self.earlier[0] if self.review.reason == Reason.OUTCOME_UNKNOWN and self.earlier else None
+
+    @property
+    def same_as(self) -> EarlierEffect | None:
+        """The effect that a person said the call is the same as."""
+        chosen = self.decision.effect if self.decision else None
+        return next((item for item in self.earlier if item.effect.id == chosen), None)
 
     @property
     def closed_because(self) -> str:
@@ -166,6 +183,7 @@ def case_of(actor: Actor, tenant: Tenant, review: Review, tenants_policy: Policy
     _add_reports(tenant_id, earlier[:_MOST_COMPARED])
     case = Case(
         review,
+        proposed,
         brief(review.tool, proposed.arguments, policy),
         payload.get("context"),
         not payload,
@@ -179,6 +197,7 @@ def case_of(actor: Actor, tenant: Tenant, review: Review, tenants_policy: Policy
         since = inbox.effects_since(earlier[0].effect, review, _MOST_COMPARED)
         calls = payloads(tenant_id, [effect.entry_id for effect in since])
         case.since = [_earlier(effect, calls, policy) for effect in since]
+    tell_apart([case, *earlier, *case.since], policy)
     _add_words(case)
     if case.undecided:
         case.forker = listings.who_may_fork(review, tenants_policy)
@@ -190,13 +209,20 @@ def case_of(actor: Actor, tenant: Tenant, review: Review, tenants_policy: Policy
     return case
 
 
+def tell_apart(listed: Sequence[Case | EarlierEffect], policy: Policy) -> None:
+    """Gives each of the calls that are shown together a `brief` that sets it apart from the others."""
+    gists = gists_of(((item.call.tool, item.call.arguments) for item in listed), policy)
+    for item, gist in zip(listed, gists, strict=True):
+        item.brief = str(gist)
+
+
 def _add_words(case: Case) -> None:
     review = case.review
     said = decisions.on_reviews(review.tenant_id, [review])
     case.said = [word for word in said if not word.decision]
     case.decision = next((word for word in said if word.decision), None)
     if case.doubted:
-        case.said += decisions.votes_on(case.doubted.effect)
+        case.said = decisions.votes_on(case.doubted.effect)
 
 
 def _add_approvers(case: Case, actor: Actor, tenant: Tenant) -> None:
@@ -216,12 +242,20 @@ def effect_case(tenant: Tenant, effect: Effect, tenants_policy: Policy) -> Effec
     _add_reports(effect.tenant_id, [item])
     reviews = decisions.reviews_of(effect)
     said = decisions.on_reviews(effect.tenant_id, reviews)
-    return EffectCase(
+    case = EffectCase(
         item,
         awaiting_second(tenant, [effect]).get(effect.id, []),
         decisions.votes_on(effect),
         [(review, [word for word in said if word.review == review.id]) for review in reviews],
     )
+    if failed := decisions.attempt_before(effect, policy):
+        case.before = _earlier(failed, {}, policy)
+        _add_reports(effect.tenant_id, [case.before])
+        case.said_before = decisions.votes_on(failed)
+    shown = {word.entry for word in said}
+    case.said = [word for word in case.said if word.entry not in shown]
+    case.said_before = [word for word in case.said_before if word.entry not in shown]
+    return case
 
 
 def _earlier(effect: Effect, content: dict[UUID, Json], policy: Policy) -> EarlierEffect:

@@ -1,16 +1,16 @@
 """Lays a thread's history out for SVG: a column for each run, so that a repeat stands beside what it repeats."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from django.urls import reverse
 
 from console.presenters import words
 from console.presenters.calls import shorten
+from console.presenters.gist import Gist, gists_of
 from console.presenters.history import History, ThreadCall
 from console.presenters.text import spell_out
 
-_WIDTH, _HEIGHT = 272, 78
+_WIDTH, _HEIGHT = 272, 96
 _GAP = 108
 _ACROSS, _DOWN = _WIDTH + _GAP, _HEIGHT + 58
 _LEFT, _TOP, _START = 24, 128, 62
@@ -69,7 +69,8 @@ class Card:
     y: int
     call: ThreadCall
     tool: str
-    brief: str
+    gist: Gist
+    lines: list[str]
     status: str
     tone: str
     url: str
@@ -99,11 +100,10 @@ class Drawing:
     headings: list[tuple[int, str]] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
-    story: list[str] = field(default_factory=list)
 
 
 def draw(history: History) -> Drawing:
-    """The cards, lines and summary that console/thread.html renders, in pixels."""
+    """The cards and lines that console/thread.html renders, in pixels."""
     rows = max((call.depth for call in history.calls), default=0)
     drawing = Drawing(_x(len(history.runs) - 1) + _WIDTH + _LEFT, _TOP + rows * _DOWN + _HEIGHT + 28)
     for number, run in enumerate(history.runs):
@@ -113,14 +113,14 @@ def draw(history: History) -> Drawing:
         if number:
             drawing.lines.append(_rewind(run.start, number, run.declared))
             drawing.height = max(drawing.height, _bottom(run.start) + 86)
-    for call in history.calls:
-        drawing.cards.append(_card(call))
+    gists = gists_of(((call.entry.tool, call.arguments) for call in history.calls), history.policy)
+    for call, gist in zip(history.calls, gists, strict=True):
+        drawing.cards.append(_card(call, gist))
         if call.run == 0 or call is not history.runs[call.run].calls[0]:
             drawing.lines.append(Line(f"M{_x(call.run) + 28} {_bottom(call.parent)}V{_y(call) - 3}", "next"))
         if link := _link(call, history):
             drawing.lines.append(link)
             drawing.width = max(drawing.width, link.left + link.width + _LEFT)
-    drawing.story = _story(history)
     return drawing
 
 
@@ -142,7 +142,7 @@ def _rewind(start: ThreadCall | None, run: int, declared: bool) -> Line:
     return Line(f"M{left} {y}H{right - 12}q12 0 12 12V{y + 33}", "rewind", text, right - 130, y)
 
 
-def _card(call: ThreadCall) -> Card:
+def _card(call: ThreadCall, gist: Gist) -> Card:
     entry, review = call.entry, call.review
     status, tone = _RAN[call.state] if call.opened else _STOPPED.get(entry.reason, ("Stopped", "bad"))
     if call.opened and call.checked and call.state in _CHECKED:
@@ -159,8 +159,8 @@ def _card(call: ThreadCall) -> Card:
         status, tone = f"Ran in observe mode; would {call.decision['verdict']}", "bad"
     elif review and entry.review_id and not call.has_receipt and (ending := words.ending(review)) in _ENDED:
         status, tone = _ENDED["erased" if ending == "closed" and call.erased else ending]
-    tool, brief = shorten(spell_out(entry.tool), 23), shorten(spell_out(call.gist.in_short), 34)
-    return Card(_x(call.run), _y(call), call, tool, brief, status, tone, _url(call))
+    tool, lines = shorten(spell_out(entry.tool), 23), [shorten(spell_out(line), 34) for line in gist.lines]
+    return Card(_x(call.run), _y(call), call, tool, gist, lines, status, tone, _url(call))
 
 
 def _url(call: ThreadCall) -> str:
@@ -201,39 +201,3 @@ def _between(earlier: ThreadCall, later: ThreadCall, text: str, tone: str) -> Li
     return Line(
         f"M{x} {y}H{right - _GAP}C{middle} {y} {middle} {end} {right} {end}", tone, text, middle, (y + end) // 2
     )
-
-
-def _story(history: History) -> list[str]:
-    """What the drawing shows, in words."""
-    rewinds, forgotten = len(history.runs) - 1, sum(call.forgotten for call in history.calls)
-    reasons = Counter(call.entry.reason for call in history.calls)
-    held = sum(call.entry.verdict == "hold" and call.review is not None for call in history.calls)
-    approved = Counter(call.forker for call in history.calls if call.entry.reason == "approved")
-    checked = sum(call.opened and call.checked for call in history.calls)
-    erased = any(call.erased for call in history.calls)
-    lost = f", and forgot {_some(forgotten, 'action')} that it had already taken" if forgotten else ""
-    sentences = [
-        (rewinds, f"The agent was rewound {_times(rewinds)}{lost}."),
-        (not rewinds and not erased, "Nothing here shows a rewind."),
-        (erased, "Erased calls no longer show whether the agent had been rewound."),
-        (reasons["caught_up"], f"The fence caught it up on {_some(reasons['caught_up'], 'action')}."),
-        (checked, f"A check with the provider settled {_some(checked, 'outcome')}."),
-        (reasons["safe_retry"], f"It safely retried an attempt in doubt {_times(reasons['safe_retry'])}."),
-        (reasons["repeat"], f"It was asked {_times(reasons['repeat'])} whether it meant to repeat an action."),
-        (reasons["same_intent"], f"It repeated itself {_times(reasons['same_intent'])}, and got the recorded result."),
-        (reasons["credential_reuse"], "It tried to use a one-time credential again, and was blocked."),
-        (held, f"The fence held {_some(held, 'call')} for review."),
-        (approved[""], f"{_some(approved[''], 'call').capitalize()} ran after approval."),
-        (approved["user"], f"The application says that its user agreed to {_some(approved['user'], 'fork')}."),
-        (approved["agent"], f"The agent forked by itself {_times(approved['agent'])}, as policy allows."),
-        (reasons["observed"], f"In observe mode, {_some(reasons['observed'], 'call')} ran that would be stopped."),
-    ]
-    return [sentence for applies, sentence in sentences if applies]
-
-
-def _some(count: int, noun: str) -> str:
-    return f"one {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def _times(count: int) -> str:
-    return {1: "once", 2: "twice"}.get(count, f"{count} times")

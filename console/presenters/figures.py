@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import urlencode
 from uuid import UUID
 
 from django.utils import timezone
@@ -48,6 +49,7 @@ def overview(tenant_id: UUID, period: str) -> dict[str, Any]:
     times = [start + number * bar for number in range(bars)]
     prevented = sum(row.calls for row in replayed)
     return {
+        "counted": urlencode({"since": f"{start:%Y-%m-%dT%H:%M}", "counted": "on"}),  # a filter of the ledger
         "calls": totals.total(),
         # Only the MCP proxy is ever asked to confirm.
         "totals": {name: totals[name] for name in ("execute", *_STOPS) if totals[name] or name != "confirm"},

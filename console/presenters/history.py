@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from uuid import UUID
 
-from console.presenters.gist import Gist, gist_of
 from fence.core import jsontext
+from fence.core.arguments.compare import Likeness, compare
+from fence.core.arguments.profile import Profile
 from fence.core.jsontext import Json
 from fence.core.memory import may_overlap
 from fence.core.policy import Policy
-from fence.core.types import Reason, State, Verdict
+from fence.core.types import Reason, ReviewState, State, Verdict
 from fence.ledger.call_record import CallRecord
 from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind
@@ -29,7 +30,7 @@ class ThreadCall:
 
     entry: Entry
     data: dict[str, Json]
-    gist: Gist
+    arguments: Json  # masked
     record: CallRecord | None  # None once erased
     state: str = ""  # of its effect
     checked: bool = False  # a check settled its effect
@@ -81,7 +82,8 @@ class Run:
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
         self.runs = [Run()]
         self.calls: list[ThreadCall] = []
         self.openers: dict[str, ThreadCall] = {}  # by effect
@@ -124,13 +126,22 @@ class History:
             if earlier.has_receipt or was.tool != entry.tool or entry.reason == Reason.CAUGHT_UP:
                 continue
             same_review = was.review_id is not None and was.review_id == entry.review_id
-            same_position = not call.erased and earlier.receipts == call.receipts
-            if same_review or (same_position and earlier.gist == call.gist):
+            if same_review or self._asks_again(earlier, call):
                 earlier.entry, earlier.data, earlier.state = entry, call.data, call.state
                 earlier.review, earlier.checked = call.review or earlier.review, call.checked
                 self._index(earlier)
                 return True
         return False
+
+    def _asks_again(self, earlier: ThreadCall, call: ThreadCall) -> bool:
+        """Whether `call` is the same action from the same position. A later verdict never replaces a refusal."""
+        if not (earlier.record and call.record) or earlier.receipts != call.receipts:
+            return False
+        refused = earlier.review.state == ReviewState.DENIED if earlier.review else earlier.entry.verdict == "block"
+        if refused and earlier.entry.reason != call.entry.reason:
+            return False
+        before, now = (Profile.loads(record.profile) for record in (earlier.record, call.record))
+        return compare(before, now, self.policy.for_tool(call.entry.tool)).likeness is Likeness.SAME
 
     def _index(self, call: ThreadCall) -> None:
         if call.has_receipt:
@@ -173,7 +184,7 @@ def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
     ids = [entry.id for entry in entries]
     content, records = payloads(tenant_id, ids), threads.call_records(tenant_id, ids)
     states, reviews = threads.effect_states(tenant_id, entries), threads.reviews(tenant_id, entries)
-    checked, history = threads.checked_effects(tenant_id, entries), History()
+    checked, history = threads.checked_effects(tenant_id, entries), History(policy)
     said = decisions.on_reviews(tenant_id, [review for review in reviews.values() if review.decided])
     forkers = {word.review: "user" if word.user else "agent" for word in said if word.by_agent}
     for entry in entries:
@@ -181,8 +192,8 @@ def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
         if entry.kind == EntryKind.RESTORE:
             history.declare_restore(datetime.fromisoformat(data["since"]) if "since" in data else None)
             continue
-        summary = gist_of(entry.tool, content.get(entry.id, {}).get("arguments"), policy)
-        call = ThreadCall(entry, data, summary, records.get(entry.id), erased=entry.id not in content)
+        arguments = content.get(entry.id, {}).get("arguments")
+        call = ThreadCall(entry, data, arguments, records.get(entry.id), erased=entry.id not in content)
         call.state, call.review = states.get(entry.effect_id, ""), reviews.get(entry.review_id)
         call.checked, call.forker = entry.effect_id in checked, forkers.get(entry.review_id, "")
         history.add(call)

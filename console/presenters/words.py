@@ -58,7 +58,10 @@ WHY = {
         "(approve), or only repeating itself (same action)."
     ),
     "twin": "It made an identical call in the same turn, and may not mean both.",
-    "key_conflict": "An earlier action has the same business key but other details.",
+    "key_conflict": (
+        "An earlier action has other details but the same business key: the fields, such as an invoice number, "
+        "that policy says name one action."
+    ),
     "approval_required": "Policy says that this tool always needs approval.",
     "condition_failed": "One of policy's conditions or limits could not be worked out for these arguments.",
     "over_limit": "It would go over a limit. Approving lets this one call past, and the limit stays.",
@@ -69,6 +72,14 @@ WHY = {
 }
 APPROVAL_BY_CONDITION = "Policy asks for approval of calls like this one."
 ALSO_REWOUND = "The agent was rewound past an action that really happened."
+
+# What follows from "Same action", by the state of the earlier effect.
+IF_THE_SAME = {
+    "committed": "The agent gets the earlier result.",
+    "running": "The earlier attempt is still running, so the agent waits for it.",
+    "unknown": "The earlier attempt is in doubt, so the agent gets no result until that is settled.",
+    "failed": "The earlier attempt did not happen, so the agent may run the call.",
+}
 
 # Why a review closed by itself, by `Closure`.
 CLOSED = {

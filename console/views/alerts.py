@@ -8,7 +8,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from console.paging import paged
-from console.presenters.gist import brief
+from console.presenters.gist import gists_of
 from console.tenancy import PageRequest, page, url
 from fence.actions.learning.alerts import dismiss_alert
 from fence.core.alerts import AlertKind
@@ -60,12 +60,11 @@ def alert(request: PageRequest, key: UUID) -> HttpResponse:
         return redirect(url(request, "alerts"))
     found = listings.one(queries.alerts(request.tenant.id), key, "alert")
     pauses = guards.pauses_over(found.tenant_id, found.agent_id, found.tool)
+    evidence = list(queries.evidence(found))
+    gists = gists_of(((entry.tool, arguments) for entry, arguments in evidence), request.policy)
     context = {
         "alert": found,
-        "evidence": [
-            (entry, brief(entry.tool, arguments, request.policy) if entry.verdict else "")
-            for entry, arguments in queries.evidence(found)
-        ],
+        "evidence": [(entry, gist if entry.verdict else "") for (entry, _), gist in zip(evidence, gists, strict=True)],
         "explained": _EXPLAINED[AlertKind(found.kind)],
         "tool": queries.tool_of(found),
         "pauses": pauses,

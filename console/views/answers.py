@@ -23,11 +23,13 @@ def message(request: PageRequest) -> str:
     return typed
 
 
-def result(request: PageRequest) -> Json:
+def result(request: PageRequest, *, happened: bool) -> Json:
     """JSON, or else plain text. What opens like an object or a list must be JSON, so that a slip is not stored."""
     typed = request.POST.get("result", "").replace("\r\n", "\n").strip()
     if not typed:
         return None
+    if not happened:  # Someone who has found a result has found that it happened, and the other button runs it again.
+        raise invalid("Nothing was decided: a result goes only with “It happened”. Clear it, or press that button.")
     try:
         return jsontext.loads(typed.encode())
     except jsontext.InvalidJson as error:

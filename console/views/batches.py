@@ -51,6 +51,7 @@ def batch(request: PageRequest) -> HttpResponse:
 def _reviews(request: PageRequest, keys: list[UUID]) -> dict[str, Any]:
     waiting = inbox.reviews(request.tenant.id).filter(inbox.WAITING, id__in=keys).order_by("-id")
     shown = [cases.case_of(request.actor, request.tenant, review, request.policy) for review in waiting]
+    cases.tell_apart([*shown, *(item for case in shown for item in case.earlier[:1])], request.policy)
     calls = dict.fromkeys((review.thread.agent_id, review.tool) for review in waiting)
     pauses = dict.fromkeys(pause for call in calls for pause in guards.pauses_over(request.tenant.id, *call))
     able = {word: sum(not case.bulk[word] for case in shown) for word in DECISIONS}
@@ -60,6 +61,7 @@ def _reviews(request: PageRequest, keys: list[UUID]) -> dict[str, Any]:
 def _effects(request: PageRequest, keys: list[UUID]) -> dict[str, Any]:
     unknown = inbox.unknown_effects(request.tenant.id).filter(id__in=keys).order_by("-id")
     shown = [cases.effect_case(request.tenant, effect, request.policy) for effect in unknown]
+    cases.tell_apart([case.item for case in shown], request.policy)
     return {"cases": shown, "resultless": sum(case.item.lacks_result for case in shown)}
 
 

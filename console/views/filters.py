@@ -6,7 +6,7 @@ from django import forms
 
 from console.presenters import words
 from console.tenancy import PageRequest
-from fence.core.types import Verdict
+from fence.core.types import Reason, Verdict
 from fence.queries import setup
 from fence.queries.entries import Search
 
@@ -26,7 +26,7 @@ class Filters(forms.Form):
         super().__init__(request.GET)
         self.agents = setup.agent_names(request.tenant.id)
         self.fields["agent"].choices = [_ANY, *self.agents.items()]  # type: ignore[attr-defined]
-        self.fields["q"].widget.attrs |= {"placeholder": "Payee, reference, name", "data-key": "/"}
+        self.fields["q"].widget.attrs |= {"placeholder": "Payee, amount, IBAN, name", "data-key": "/"}
 
     def clean(self) -> None:
         since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
@@ -49,8 +49,10 @@ class Filters(forms.Form):
 
 class LedgerFilters(Filters):
     verdict = forms.ChoiceField(required=False, choices=[_ANY, *((word, words.label(word).text) for word in Verdict)])
+    reason = forms.ChoiceField(required=False, choices=[_ANY, *((word, words.label(word).text) for word in Reason)])
+    counted = forms.BooleanField(label="Each call once", required=False)
 
-    field_order = ("q", "agent", "tool", "thread", "verdict")
+    field_order = ("q", "agent", "tool", "thread", "verdict", "reason")
 
 
 class InboxFilters(Filters):

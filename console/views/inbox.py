@@ -23,7 +23,7 @@ from fence.queries import inbox as queries
 
 _DONE = {
     "approve": "Approved. The call may run once.",
-    "replay": "Recorded as the same action. The agent gets the earlier result.",
+    "replay": "Recorded as the same action.",
     "deny": "Denied. The call will not run.",
 }
 _RESOLVED = {
@@ -109,12 +109,15 @@ def _decide(request: PageRequest, key: UUID) -> HttpResponse:
     if decision not in DECISIONS:
         raise invalid("Choose one of the buttons.")
     same_as = parse_id(form["effect"], "effect") if form.get("effect") else None
-    note, result = answers.text(request, "note"), answers.result(request) if decision == "replay" else None
+    note, result = answers.text(request, "note"), answers.result(request, happened=decision == "replay")
     message = answers.message(request)
     choice = review_decisions.Choice(decision, form.get("fingerprint", ""), note, same_as, result, message)
     decided = review_decisions.decide_review(request.actor, key, choice)
     if decided.state in UNDECIDED:
-        messages.success(request, "Your approval is recorded.")
+        messages.success(
+            request,
+            "Your answer is recorded." if decided.reason == Reason.OUTCOME_UNKNOWN else "Your approval is recorded.",
+        )
     else:
         messages.success(request, _DONE_FOR.get((decided.reason, decision)) or _DONE[decision])
     return redirect(f"{request.path}?{place}")
@@ -124,13 +127,13 @@ def _resolve(request: PageRequest, key: UUID) -> HttpResponse:
     form, note = request.POST, answers.text(request, "note")
     back = f"{request.path}?{Queue(request, 'unknown').place}"
     if form.get("outcome") == "result":
-        resolutions.give_result(request.actor, key, answers.result(request), note)
+        resolutions.give_result(request.actor, key, answers.result(request, happened=True), note)
         messages.success(request, "Saved. A repeat of the call now gets this result.")
         return redirect(back)
     if form.get("outcome") not in (State.COMMITTED, State.FAILED):
         raise invalid("Choose one of the buttons.")
     outcome = State(form["outcome"])
-    result = answers.result(request) if outcome is State.COMMITTED else None
+    result = answers.result(request, happened=outcome is State.COMMITTED)
     if "attempt" in form:
         state = resolutions.resolve_attempt(request.actor, key, answers.attempt(form["attempt"]), outcome, result, note)
     else:

@@ -10,18 +10,20 @@ from django.shortcuts import render
 
 from console.paging import ROWS, id_before, paged
 from console.presenters import words
+from console.presenters.gist import Gist, gists_of
 from console.presenters.guards import GUARD_REASONS, guards_in
 from console.tenancy import PageRequest, page
 from console.views.filters import LedgerFilters
 from fence.actions.audit.exports import Selection, start_export
 from fence.core import jsontext
 from fence.core.jsontext import Json
+from fence.core.types import Verdict
 from fence.errors import invalid
 from fence.ledger.checkpoints import chain_state
 from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind
 from fence.models import Entry
-from fence.queries import entries, threads
+from fence.queries import decisions, entries, threads
 
 
 @page(methods=("GET",))
@@ -33,8 +35,17 @@ def ledger(request: PageRequest) -> HttpResponse:
     matches = entries.search(tenant_id, wanted, id_before(request), ROWS + 1)
     shown = paged(request, matches.rows)
     names = threads.names(tenant_id, {entry.thread_id for entry in shown.rows if entry.thread_id})
+    gists = _gists(request, shown.rows)
+    approved = {entry.id: entry.review_id for entry in shown.rows if entry.verdict == Verdict.EXECUTE}
+    approvers = decisions.approvers_of(tenant_id, set(filter(None, approved.values())))
     rows = [
-        {"entry": entry, "thread": names.get(entry.thread_id or 0), **_described(entry, filters.agents)}
+        {
+            "entry": entry,
+            "thread": names.get(entry.thread_id or 0),
+            "call": gists.get(entry.id),
+            "approvers": approvers.get(approved.get(entry.id)),
+            **_described(entry, filters.agents),
+        }
         for entry in shown.rows
     ]
     return render(request, "console/ledger.html", context | {"page": shown, "rows": rows, "matches": matches})
@@ -65,6 +76,14 @@ def entry(request: PageRequest, key: UUID) -> HttpResponse:
         "link": link and {"position": link.position, "hash": bytes(link.hash).hex()},
     }
     return render(request, "console/entry.html", context | _described(found, LedgerFilters(request).agents))
+
+
+def _gists(request: PageRequest, rows: list[Entry]) -> dict[UUID, Gist]:
+    """By entry, the call that it is about."""
+    calls = entries.calls_of(request.tenant.id, rows)
+    content = payloads(request.tenant.id, list({*calls.values()}))
+    about = {row.id: (row.tool, content.get(calls[row.id], {}).get("arguments")) for row in rows if row.id in calls}
+    return dict(zip(about, gists_of(about.values(), request.policy), strict=True))
 
 
 def _was_stopped(data: Json) -> bool:

@@ -16,8 +16,13 @@ from fence.actions.access import announcements, invitations, members
 from fence.actors import Actor
 from fence.errors import Refused, invalid
 from fence.ids import parse_id
-from fence.models import Member, Role
+from fence.models import Member, Role, Token
 from fence.queries import setup
+
+_UNVERIFIED_MEMBER = (
+    "A member already uses this address, but has not verified it. With this invitation, the address's real holder can "
+    "make an account of their own. If that member is a stranger, remove them."
+)
 
 
 class InviteForm(forms.Form):
@@ -34,6 +39,8 @@ def people(request: PageRequest) -> HttpResponse:
             if form.is_valid():
                 made = invitations.invite(request.actor, form.cleaned_data["email"], Role(form.cleaned_data["role"]))
                 form, mailed = InviteForm(), _mail(request, made)
+                if Member.objects.of(request.tenant.id).filter(user__email=made.invitation.email).exists():
+                    messages.warning(request, _UNVERIFIED_MEMBER)
         except Refused as refusal:
             form.add_error("email", str(refusal))
         status = 200 if made else 400
@@ -43,8 +50,10 @@ def people(request: PageRequest) -> HttpResponse:
         verified=Exists(EmailAddress.objects.filter(user=OuterRef("user"), verified=True)),
     )
     listed, pending = paged(request, rows), list(setup.open_invitations(request.tenant.id)[:200])
+    live_tokens = list(Token.objects.of(request.tenant.id).filter(revoked=None).exclude(role=Role.AUDITOR))
     for member in listed.rows:
         holder = Actor.of_member(member).holder
+        member.tokens = [token for token in live_tokens if token.holder == holder]  # type: ignore[attr-defined]
         member.invited = [invitation.email for invitation in pending if invitation.holder == holder]  # type: ignore[attr-defined]
     context = {"page": listed, "pending": pending, "form": form, "made": made, "mailed": mailed}
     context |= {"roles": Role.choices, "owner": request.actor.may(Role.OWNER)}
@@ -58,7 +67,7 @@ def change(request: PageRequest, key: str) -> HttpResponse:
             changed = members.remove_member(request.actor, key)
             if changed.member.user_id == request.user.pk:
                 return _gone(request, changed)
-            _report(request, f"{changed.member.user.email} was removed, and their API tokens were revoked.", changed)
+            _report(request, f"{changed.member.user.email} was removed.", changed)
         elif request.POST.get("role") in Role.values:
             changed = members.set_role(request.actor, key, Role(request.POST["role"]))
             _report(request, f"The role of {changed.member.user.email} is now {changed.member.role}.", changed)
@@ -100,6 +109,8 @@ def _gone(request: PageRequest, changed: members.Changed) -> HttpResponse:
 
 def _report(request: PageRequest, done: str, changed: members.Changed) -> None:
     messages.success(request, done)
+    if changed.revoked:
+        messages.warning(request, f"That revoked the API tokens {', '.join(changed.revoked)}.")
     if changed.cancelled:
         named = ", ".join(changed.cancelled)
         messages.warning(request, f"That cancelled the invitations to {named}. An owner can invite them again.")

@@ -6,19 +6,21 @@ from urllib.parse import urlencode
 from uuid import UUID
 
 from console.paging import id_before, paged
-from console.presenters.gist import Gist, gist_of
+from console.presenters.gist import Gist, gists_of
 from console.presenters.reports import reports_on
 from console.presenters.votes import awaiting_second
 from console.tenancy import PageRequest, url
 from console.views import presence
 from console.views.filters import InboxFilters
 from fence.core.types import Reason
+from fence.ids import parse_id
 from fence.ledger.entries import payloads
 from fence.models import Effect, Review, Role
 from fence.queries import triage
 from fence.queries.entries import Matches
 
 _ROWS = 30
+_MOST_ROWS = 200
 _AGENTS = 8
 _LOOKED_AHEAD = 100
 
@@ -31,6 +33,11 @@ class Row:
     votes: int  # that still wait for a second
     viewers: list[str]
     error: str  # of an unknown outcome, if its tool raised one
+
+    @property
+    def other_reasons(self) -> list[str]:
+        grounds = self.record.shown() if isinstance(self.record, Review) else ()
+        return list(dict.fromkeys(ground.reason for ground in grounds))[1:]
 
 
 class Queue:
@@ -48,7 +55,7 @@ class Queue:
     def context(self, opened: UUID | None = None) -> dict[str, Any]:
         """What console/inbox/queue.html draws, and the `viewers` of the row that is open beside it."""
         matches = self._matches(self._before, _ROWS + 1)
-        shown = paged(self._request, matches.rows, _ROWS)
+        shown = paged(self._request, matches.rows, self._size(matches))
         keys = [row.id for row in shown.rows if self.tab != "decided"]
         viewers = presence.colleagues_on(self._request, [*keys, opened] if opened else keys)
         others = {name: text for name, text in self.filters.given.items() if name != "agent"}
@@ -77,6 +84,13 @@ class Queue:
                 return f"{self._address(found)}?{urlencode(self._kept(self._before if on_this_page else before))}"
         return None
 
+    def _size(self, matches: Matches) -> int:
+        """queue.js names its oldest ticked row in `through`. The page grows, so that no arrival pushes that row off."""
+        if "through" not in self._request.GET:
+            return _ROWS
+        rows = matches.rows.filter(id__gte=parse_id(self._request.GET["through"], "row"))
+        return max(_ROWS, (rows.filter(id__lt=self._before) if self._before else rows)[:_MOST_ROWS].count())
+
     def _kept(self, before: UUID | None) -> dict[str, str]:
         return {"show": self.tab, **self.filters.given, **({"before": str(before)} if before else {})}
 
@@ -104,20 +118,17 @@ class Queue:
         content = payloads(request.tenant.id, [row.entry_id for row in rows])
         votes = awaiting_second(request.tenant, rows if self.tab != "decided" else [])
         reports = reports_on(request.tenant.id, rows if self.tab == "unknown" else [], content=False)
+        calls = ((row.tool, content.get(row.entry_id, {}).get("arguments")) for row in rows)
         return [
             Row(
                 row,
                 self._address(row.id),
-                gist_of(
-                    row.tool,
-                    content.get(row.entry_id, {}).get("arguments"),
-                    request.policy.for_agent(row.thread.agent.name),
-                ),
+                gist,
                 len(votes.get(row.id, ())),
                 viewers.get(row.id, []),
                 reports[row.id].error if row.id in reports else "",
             )
-            for row in rows
+            for row, gist in zip(rows, gists_of(calls, request.policy), strict=True)
         ]
 
 

@@ -6,12 +6,14 @@ from django.shortcuts import redirect, render
 
 from console.paging import paged
 from console.presenters import drawing, history
+from console.presenters.story import story_of
 from console.tenancy import PageRequest, page, url
 from fence.actions.audit.erasure import Erased, erase_thread
 from fence.models import Role
 from fence.queries import threads as queries
 
 _CALLS = 100
+_CALLS_IN_THE_STORY = 1_000
 
 
 @page(methods=("GET",))
@@ -25,12 +27,17 @@ def threads(request: PageRequest) -> HttpResponse:
 def thread(request: PageRequest, key: int) -> HttpResponse:
     found, joined = queries.with_family(request.tenant.id, key)
     shown = paged(request, queries.events(found), _CALLS)
+    policy = request.policy.for_agent(found.agent.name)
+    drawn = told = history.read(request.tenant.id, shown.rows[::-1], policy)
+    newest = shown.rows
+    if shown.older or not shown.first:
+        newest = list(queries.events(found).order_by("-id")[:_CALLS_IN_THE_STORY])
+        told = history.read(request.tenant.id, newest[::-1], policy)
     context = {
         "thread": found,
         "page": shown,
-        "drawing": drawing.draw(
-            history.read(request.tenant.id, shown.rows[::-1], request.policy.for_agent(found.agent.name))
-        ),
+        "drawing": drawing.draw(drawn),
+        "story": story_of(told, whole=len(newest) < _CALLS_IN_THE_STORY),
         "joined": joined[:20],
         "owner": request.actor.may(Role.OWNER),
     }

@@ -62,9 +62,11 @@ class ToolUsage:
 
     def add_call(self, verdict: str, reason: str, review: str) -> None:
         if verdict == Verdict.HOLD and review:
-            if review in self.reviews:
+            # A call that the analyzer leaves to a person keeps its review, and is only then counted as held.
+            stage = f"{review} {reason}" if reason == Reason.ANALYSING else review
+            if stage in self.reviews:
                 return
-            self.reviews = [*self.reviews, review][-_KEPT_REVIEWS:]
+            self.reviews = [*self.reviews, stage][-_KEPT_REVIEWS:]
         if verdict != Verdict.WAIT:
             self.verdicts[f"{verdict} {reason}"] += 1
 

@@ -8,7 +8,8 @@ from django.db.models import QuerySet
 
 from fence.core import jsontext
 from fence.core.arguments.compare import Likeness, compare
-from fence.core.types import ReviewState, Verdict
+from fence.core.policy import Policy
+from fence.core.types import ReviewState, State, Verdict
 from fence.ids import first_id_at
 from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind
@@ -26,7 +27,9 @@ _CLOCKS_DIFFER = timedelta(minutes=1)  # a verdict is timed by the database, and
 class Word:
     """A vote or a decision."""
 
+    entry: UUID
     review: UUID | None
+    effect: UUID | None  # that a vote says did not happen, or that a decision says is the same action
     decision: str  # empty for the first of two votes
     name: str
     at: datetime
@@ -53,8 +56,29 @@ def on_reviews(tenant_id: UUID, reviews: list[Review]) -> list[Word]:
 
 
 def votes_on(effect: Effect) -> list[Word]:
-    """The first votes, given on the effect's own page, that it did not happen."""
-    return _words(effect.tenant_id, _later(effect).filter(effect_id=effect.id, kind=EntryKind.VOTE))
+    """The first votes that it did not happen, whether given on its own page or on a review of it."""
+    own = Entry.objects.of(effect.tenant_id).filter(thread_id__in=_family_of(effect), id__gt=effect.entry_id)
+    return _words(effect.tenant_id, own.filter(effect_id=effect.id, kind=EntryKind.VOTE))
+
+
+def attempt_before(effect: Effect, policy: Policy) -> Effect | None:
+    """The last attempt at the same action before this effect, if that one failed."""
+    earlier = inbox.effects(effect.tenant_id).filter(thread_id__in=_family_of(effect), tool=effect.tool)
+    vault = vault_of(effect.tenant_id)
+    own, rules = reads.open_profile(vault, effect.profile, effect.id), policy.for_tool(effect.tool)
+    for other in earlier.filter(id__lt=effect.id).order_by("-id")[:_MOST_COMPARED]:
+        if compare(reads.open_profile(vault, other.profile, other.id), own, rules).likeness is Likeness.SAME:
+            return other if other.state == State.FAILED else None
+    return None
+
+
+def approvers_of(tenant_id: UUID, review_ids: set[UUID]) -> dict[UUID | None, list[str]]:
+    """By review: the names of those who voted on it or decided it, in order."""
+    reviews = Review.objects.of(tenant_id).filter(id__in=review_ids).only("thread_id")
+    names: dict[UUID | None, list[str]] = {}
+    for word in on_reviews(tenant_id, list(reviews)):
+        names.setdefault(word.review, []).append(f"{word.user}, through {word.name}" if word.user else word.name)
+    return names
 
 
 def reviews_of(effect: Effect) -> list[Review]:
@@ -106,6 +130,10 @@ def proposals_from(effect: Effect) -> list[Proposal]:
     return list(rows.filter(evidence__contains=[{"effect": str(effect.id)}]).order_by("id"))
 
 
+def _family_of(effect: Effect) -> QuerySet[Thread]:
+    return Thread.objects.of(effect.tenant_id).filter(agent_id=effect.thread.agent_id, family=effect.thread.family)
+
+
 def _later(effect: Effect) -> QuerySet[Entry]:
     """Entries are indexed by thread and id, and not by effect."""
     return Entry.objects.of(effect.tenant_id).filter(thread_id=effect.thread_id, id__gt=effect.entry_id)
@@ -118,5 +146,6 @@ def _words(tenant_id: UUID, rows: QuerySet[Entry]) -> list[Word]:
         record, note = jsontext.loads_stored(bytes(entry.body)), content.get(entry.id, {}).get("note", "")
         data, actor = record["data"], record["actor"]
         forked = actor["type"] == "agent", data.get("by", "")
-        words.append(Word(entry.review_id, data.get("decision", ""), actor["name"], entry.at, note, *forked))
+        about = entry.id, entry.review_id, entry.effect_id
+        words.append(Word(*about, data.get("decision", ""), actor["name"], entry.at, note, *forked))
     return words

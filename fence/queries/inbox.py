@@ -23,6 +23,11 @@ def reviews(tenant_id: UUID) -> QuerySet[Review]:
     return with_rulings(Review.objects.of(tenant_id).select_related("thread__agent"), tenant_id)
 
 
+def held_for(reasons: Iterable[str]) -> Q:
+    """Reviews with any of these among their grounds."""
+    return Q(Q(id__in=[]), *(Q(grounds__contains=[[word]]) for word in reasons if word in set(Reason)), _connector=Q.OR)
+
+
 def with_rulings(rows: QuerySet[Review], tenant_id: UUID) -> QuerySet[Review]:
     """Gives each review `ruled_same`: whether the analyzer found its call to be a repeat."""
     rulings = Ruling.objects.of(tenant_id).filter(review=OuterRef("id"), by_person=False, likeness=Likeness.SAME)

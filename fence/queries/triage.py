@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from fence.core.types import UNDECIDED, Reason, ReviewState
 from fence.ledger.kinds import EntryKind
-from fence.models import Entry, Review
+from fence.models import Effect, Entry
 from fence.queries import entries, inbox, values
 from fence.queries.entries import Matches, Search
 
@@ -43,7 +43,7 @@ def search(tenant_id: UUID, name: str, wanted: Search, before: UUID | None, most
     columns = {"thread__agent": wanted.agent, "tool": wanted.tool, "thread__name": wanted.thread}
     rows = listed(tenant_id, name).filter(wanted.period, **{column: it for column, it in columns.items() if it})
     if wanted.reason and name != "unknown":
-        rows = rows.filter(reason=wanted.reason)
+        rows = rows.filter(inbox.held_for([wanted.reason]))
     elif wanted.reason not in ("", Reason.OUTCOME_UNKNOWN):
         rows = rows.none()
     if wanted.decider:
@@ -61,12 +61,13 @@ def busiest_agents(tenant_id: UUID, name: str, most: int) -> list[tuple[UUID, in
 
 
 def _decided_by(tenant_id: UUID, name: str, person: str) -> Q:
-    """The first of two approvers counts too."""
-    votes = Entry.objects.of(tenant_id).filter(entries.naming(person), kind=EntryKind.VOTE)
+    """The first of two approvers counts too, and so does what was said on the page of the effect in doubt."""
+    said = Entry.objects.of(tenant_id).filter(Q(kind=EntryKind.VOTE) | entries.BY_A_PERSON, entries.naming(person))
     if name == "unknown":
-        asked = Review.objects.of(tenant_id).filter(_ABOUT_A_DOUBT, id__in=votes.values("review_id"))
-        return Q(id__in=votes.values("effect_id")) | Q(slot__in=asked.values("slots__0"))
-    return Q(decided_by__icontains=person) | Q(id__in=votes.values("review_id"))
+        return Q(id__in=said.values("effect_id"))
+    doubted = Effect.objects.of(tenant_id).filter(id__in=said.values("effect_id"))
+    on_the_effect = _ABOUT_A_DOUBT & Q(slots__0__in=doubted.values("slot"))
+    return Q(decided_by__icontains=person) | Q(id__in=said.values("review_id")) | on_the_effect
 
 
 def _matching(tenant_id: UUID, name: str, wanted: Search) -> Q:
@@ -79,7 +80,7 @@ def _matching(tenant_id: UUID, name: str, wanted: Search) -> Q:
         reports = Entry.objects.of(tenant_id).filter(thread_id=OuterRef("thread_id"), effect_id=OuterRef("id"))
         found |= Q(Exists(reports.filter(entries.raising(text))))
         return found | Q(id__isnull=False) if Reason.OUTCOME_UNKNOWN in words else found
-    found |= Q(reason__in=words) | (Q(state__in=words - _ENDINGS.keys()) & ~_OVER)
+    found |= inbox.held_for(words) | (Q(state__in=words - _ENDINGS.keys()) & ~_OVER)
     for word in words & _ENDINGS.keys():
         found |= _ENDINGS[word]
     return found

@@ -9,6 +9,11 @@ from fence.models import Answer
 BOB, EVE = {"to": "Bob", "amount": 500}, {"to": "Eve", "amount": 500}
 
 
+def payment(iban):
+    beneficiary = {"name": "Acme GmbH", "iban": iban}
+    return {"end_to_end_id": "E2E-7", "purpose": "rent", "amount": 12500, "currency": "EUR", "beneficiary": beneficiary}
+
+
 def fork(agent, thread=None, first=BOB, second=EVE, tool="transfer"):
     thread = thread or secrets.token_hex(4)
     agent.do(tool, first, thread=thread)

@@ -6,6 +6,7 @@ from html import unescape
 from django.utils.html import strip_tags
 
 from console.presenters import drawing, history
+from console.presenters.story import story_of
 from fence.core.policy import Policy
 from fence.db.scope import acting_for
 from fence.models import Entry
@@ -19,10 +20,18 @@ def words(response):
     return " ".join(unescape(strip_tags(response.text)).split())
 
 
-def drawn(team):
+def history_of(team):
     with acting_for(team.id):
         entries = Entry.objects.of(team.id).filter(kind__in=("verdict", "restore")).order_by("id")
-        return drawing.draw(history.read(team.id, list(entries), Policy()))
+        return history.read(team.id, list(entries), Policy())
+
+
+def drawn(team):
+    return drawing.draw(history_of(team))
+
+
+def story(team):
+    return story_of(history_of(team))
 
 
 def cards(picture):

@@ -134,6 +134,16 @@ def test_an_invitation_is_mailed_and_survives_a_mail_server_that_fails(team, out
     assert "/join?token=" in page
 
 
+def test_only_a_member_who_has_verified_an_address_blocks_an_invitation_to_it(team):
+    owner, member = team.person(), team.person("auditor")
+    form = {"email": member.email, "role": "reviewer"}
+    page = owner.client.post("/members", form).text
+    assert ("/join?token=" in page, "has not verified it" in page) == (True, True)
+
+    member.user.emailaddress_set.update(verified=True)
+    assert "is already a member" in owner.client.post("/members", form).text
+
+
 def test_a_reset_needs_an_address_that_the_account_itself_verified(outbox):
     email, stranger = address(), new_client()
     holder = sign_up(email)
@@ -147,7 +157,8 @@ def test_a_reset_needs_an_address_that_the_account_itself_verified(outbox):
     holder.post(verification)
     stranger.post("/accounts/password/reset/", {"email": email})
     form = stranger.get(link_in(outbox[-1])).url
-    stranger.post(form, {"password1": "another long phrase", "password2": "another long phrase"})
+    done = stranger.post(form, {"password1": "another long phrase", "password2": "another long phrase"}, follow=True)
+    assert 'href="/">Sign in</a>' in done.text
     assert (is_in(holder), is_in(sign_in(email)), is_in(sign_in(email, "another long phrase"))) == (False, False, True)
 
 

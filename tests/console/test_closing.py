@@ -30,6 +30,14 @@ def export(person, **form):
     b"".join(person.client.post("/ledger/export", {"format": "bundle"} | form).streaming_content)
 
 
+def test_a_name_with_two_spaces_is_typed_as_the_page_shows_it(team):
+    owner = team.person()
+    team.admin.send("PATCH", "/tenant", {"name": "Acme  Ltd"}).ok()
+    export(owner)
+
+    assert "was closed" in close(team, owner, "Acme Ltd").text
+
+
 def test_a_tenant_closes_only_after_a_whole_export_that_has_its_last_call(team):
     owner, agent, name = team.person(), team.admin.agent(), team.admin.get("/tenant")["name"]
     export(owner)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from console.presenters.policies import difference
 from fence.db.scope import acting_for
 from fence.models import Proposal
-from tests.console.test_settings import edited, text
+from tests.console.test_settings import edited, save, text
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_a_first_rule_can_be_typed_under_what_the_editor_starts_with(team, owner
     start = edited(owner.get("/settings/policy", {"format": format}))
     assert "no version was added" in owner.post("/settings/policy", {"text": start, "base": 0}, follow=True).text
 
-    owner.post("/settings/policy", {"text": start + typed, "base": 0})
+    save(owner, {"text": start + typed, "base": 0})
     assert team.admin.get("/policy")["tools"] == {"pay": {"approval": "always"}}
 
 
@@ -66,12 +66,13 @@ def test_unsaved_text_outlives_an_expired_sign_in(team, visit):
     editor, session = page.get_by_label("Rules by tool"), page.context.cookies()
     editor.fill(draft)
     page.context.clear_cookies(name="sessionid")
-    page.get_by_role("button", name="Save and enforce").click()
+    page.get_by_role("button", name="Dry run").click()
     page.wait_for_url("**/accounts/login/**")
 
     page.context.add_cookies(session)
     page.goto("/settings/policy")
     expect(editor).to_have_value(draft)
+    page.get_by_role("button", name="Dry run").click()
     page.get_by_role("button", name="Save and enforce").click()
     expect(page.get_by_text("Version 1 is in force.")).to_be_visible()
     page.reload()

@@ -7,7 +7,7 @@ from console.presenters.words import RELATION, WHY
 from fence.db.scope import acting_for
 from tests.console import histories
 from tests.console.histories import BOB, EVE, catch_up, decide, page_of, raised, superseded
-from tests.console.reading import cards, drawn, labels, listed, words
+from tests.console.reading import cards, drawn, labels, listed, story, words
 from tests.support.wire import said
 
 DECLINED = {"type": "CardError", "status": 402, "message": "Card 4242424242424242 was <b>declined</b>"}
@@ -30,7 +30,7 @@ def test_a_superseded_call_is_explained_and_answered_like_an_unsure_one(team, ag
     page = words(person.client.get(page_of(held)))
 
     assert (WHY["superseded"] in page, RELATION["superseded"] in page, "Same action" in page) == (True, True, True)
-    assert "What it has done since set_address order: 7, street: Elm" in page
+    assert "What it has done since set_address street: Elm, order: 7" in page
     assert listed(person.client.get("/inbox?reason=superseded")) == [page_of(held)]
     assert (drawn(team).cards[-1].status, labels(drawn(team))[-1]) == ("Held: may set a value back", "set back?")
     decide(team, person, held, decision)
@@ -48,7 +48,7 @@ def test_a_catch_up_is_drawn_beside_what_it_puts_back_and_is_no_prevented_duplic
     assert cards(picture)[2:] == [(1, 0, "Caught up", False), (1, 1, "Caught up", False), (1, 2, "Happened", False)]
     assert picture.cards[3].status == "Caught up: told it is in doubt"
     assert labels(picture) == ["rewound to this point", "put back", "put back"]
-    assert picture.story[1:] == ["The fence caught it up on 2 actions."]
+    assert story(team)[1:] == ["The fence caught it up on 2 actions."]
     assert "Duplicates prevented0and 2 caught up" in words(person.client.get("/overview"))
     assert len(listed(person.client.get("/ledger?q=Caught+up"))) == 2
 
@@ -161,7 +161,7 @@ def test_a_fork_by_an_end_user_names_them_as_the_applications_word(team, agent, 
         assert "&lt;i&gt;user-17</b>, a user of billing, agreed to the fork" in person.client.get(path).text
     picture = drawn(team)
     assert picture.cards[-1].status == "User agreed, then happened"
-    assert picture.story[1:] == ["The application says that its user agreed to one fork."]
+    assert story(team)[1:] == ["The application says that its user agreed to one fork."]
     assert "user-17, through billing" in words(person.client.get("/ledger?q=user-17"))
     assert listed(person.client.get("/inbox?show=decided&decider=user-17")) == [page_of(held)]
 

@@ -83,6 +83,7 @@ def test_the_second_copy_brings_the_message_that_the_browser_dropped_with_the_fi
 def test_a_refused_form_is_tried_afresh(tab, team):
     colleague = team.person("auditor")
     tab.open("/members")
+    colleague.user.emailaddress_set.update(verified=True)
     assert tab.send("/members", email=colleague.email, role="owner").status_code == 400
     team.admin.send("DELETE", f"/members/{colleague.member.id}")
     assert tab.send("/members", email=colleague.email, role="owner").status_code == 200

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from playwright.sync_api import expect
 
 from acrfence._protocol.keys import AgentKey
+from console.presenters.policies import digest_of
 from console.views.settings import urls
 from fence.db.scope import acting_for
 from fence.models import Delivery, PolicyVersion, Proposal
@@ -29,7 +30,7 @@ CHANGES = {
     "agents/{agent}/keys/{key}/revocation": lambda t: {},
     "tokens": lambda t: {"name": "new", "role": "owner"},
     "tokens/{token}/revocation": lambda t: {},
-    "policy": lambda t: {"text": "tools: {new: {}}", "base": 2},
+    "policy": lambda t: {"text": "tools: {new: {}}", "base": 2, "shown": digest_of({"tools": {"new": {}}})},
     "policy/versions/{version}": lambda t: {"base": 3},
     "policy/proposals/{proposal}": lambda t: {"accept": ""},
     "analyzer": lambda t: {"mode": "off"},
@@ -80,6 +81,12 @@ def text(reply):
 
 def secret_in(reply):
     return re.search(r"<code>((?:acrf1_|whsec_|ACRFENCE_KEY=)[^<]+)</code>", reply.text)[1]
+
+
+def save(client, form):
+    """Saves a policy as the editor does, after its dry run."""
+    shown = re.search(r'name="shown" value="(\w*)"', client.post("/settings/policy", form | {"try": ""}).text)[1]
+    return client.post("/settings/policy", {"save": "", "shown": shown} | form, follow=True)
 
 
 def edited(reply):
@@ -158,7 +165,7 @@ def test_a_policy_is_shown_and_saved_in_each_format(team, owner, format):
     assert team.admin.get("/policy")["version"] == 0
 
     for _ in range(2):
-        saved = owner.post("/settings/policy", {"text": edited(converted), "base": 0}, follow=True)
+        saved = save(owner, {"text": edited(converted), "base": 0})
     assert edited(saved) == edited(converted)
     assert team.admin.get("/policy").items() >= {"version": 1, "tools": {"get_*": {"read_only": True}}}.items()
 
@@ -176,13 +183,13 @@ def test_a_mistake_is_placed_and_the_text_is_kept(team, owner, button):
 def test_a_colleagues_newer_version_is_replaced_only_after_it_was_shown(team, owner):
     team.admin.policy(theirs={"read_only": True})
     mine = {"text": "tools: {mine: {}}", "base": 0}
-    refused = owner.post("/settings/policy", mine)
+    refused = save(owner, mine)
     assert (refused.status_code, edited(refused)) == (409, mine["text"])
     assert "<ins><i>+</i>theirs:</ins>" in refused.text and 'name="base" value="0"' in refused.text
 
     team.admin.policy(later={})
-    assert owner.post("/settings/policy", {**mine, "overwrite": 1}).status_code == 409
-    owner.post("/settings/policy", {**mine, "overwrite": 2})
+    assert save(owner, {**mine, "overwrite": 1}).status_code == 409
+    save(owner, {**mine, "overwrite": 2})
     assert team.admin.get("/policy")["tools"] == {"mine": {}}
 
 
@@ -209,7 +216,7 @@ def test_a_proposal_is_dismissed_or_becomes_policy(team, owner, things):
     path = f"/settings/policy/proposals/{things['proposal']}"
     assert path in owner.get("/settings/policy").text
     tried = owner.post(path, {"try": ""})
-    assert "Nothing has been saved" in tried.text and f"volatile: [{MARKUP}]" in edited(tried)
+    assert "Nothing has been saved" in tried.text and f"volatile: [{MARKUP}]" in text(tried)
     still_open, _, dismissed = owner.post(path, {"dismiss": ""}, follow=True).text.partition("still yours to accept")
     assert path not in still_open and path in dismissed
     assert "has already dismissed" in owner.post(path, {"dismiss": ""}, follow=True).text
@@ -311,7 +318,7 @@ def test_the_editor_goes_to_a_mistake_and_guards_unsaved_text(team, visit):
     page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))
     editor = page.get_by_label("Rules by tool")
     editor.fill("tools:\n  pay:\n    froks: deny\n")
-    page.get_by_role("button", name="Save and enforce").click()
+    page.get_by_role("button", name="Dry run").click()
     expect(page.locator("#mistake")).to_contain_text("Did you mean 'forks'?")
     expect(editor).to_be_focused()
     for key in ["Delete"] * 5 + list("forks"):
@@ -319,6 +326,7 @@ def test_the_editor_goes_to_a_mistake_and_guards_unsaved_text(team, visit):
     with page.expect_event("dialog"):
         page.get_by_role("link", name="API tokens").click(no_wait_after=True)
 
+    page.get_by_role("button", name="Dry run").click()
     page.get_by_role("button", name="Save and enforce").click()
     expect(page.get_by_text("Version 1 is in force.")).to_be_visible()
     assert (asked, team.admin.get("/policy")["tools"]) == (["beforeunload"], {"pay": {"forks": "deny"}})

@@ -162,3 +162,10 @@ def test_someone_who_declines_at_the_provider_is_not_signed_in(provider):
     reply = client.get(re.sub(r"code=[^&]+", "error=access_denied", back), follow=True)
 
     assert ("Single sign-on was declined" in reply.text, is_in(client)) == (True, False)
+
+
+def test_removing_the_only_way_to_sign_in_says_why_it_is_refused(provider):
+    _, _, client = with_account(provider)
+    account = re.search(r'name="account"[^>]*value="(\d+)"', client.get("/accounts/3rdparty/").text)[1]
+
+    assert "This is your only way to sign in" in client.post("/accounts/3rdparty/", {"account": account}).text

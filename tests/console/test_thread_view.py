@@ -3,7 +3,7 @@ import pytest
 from console.views import threads
 from tests.console import histories
 from tests.console.histories import BOB, EVE, thread_of
-from tests.console.reading import cards, drawn, labels
+from tests.console.reading import cards, drawn, labels, story
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_a_replay_and_a_fork_stand_beside_the_forgotten_effect(team, agent):
     happened = [(0, 0, "Happened", False), (0, 1, "Happened", True)]
     assert cards(picture) == [*happened, (1, 1, "Replayed", False), (2, 1, "Held", False)]
     assert labels(picture) == ["rewound to this point"] * 2 + ["same action", "differs"]
-    assert picture.story[0] == "The agent was rewound twice, and forgot one action that it had already taken."
+    assert story(team)[0] == "The agent was rewound twice, and forgot one action that it had already taken."
 
 
 def test_an_approved_fork_becomes_a_branch_that_carries_on(team, agent):
@@ -46,7 +46,7 @@ def test_deliberate_repeats_parallel_calls_and_blind_replays_are_no_rewind(team,
     both = [agent.do("transfer", BOB, path=["t1/a"]), agent.do("transfer", EVE, path=["t1/b"])]
     agent.do("transfer", BOB, holds=both)
     assert agent.ask("transfer", EVE, blind=True)["verdict"] == "replay"
-    assert drawn(team).story[0] == "Nothing here shows a rewind."
+    assert story(team)[0] == "Nothing here shows a rewind."
 
 
 def test_calls_replayed_in_parallel_are_one_rewind(team, agent):
@@ -94,7 +94,7 @@ def test_an_erased_thread_keeps_its_calls_apart_and_does_not_deny_the_rewind(tea
     picture = drawn(team)
 
     assert [status for _, _, status, _ in cards(picture)] == ["Happened", "Closed and erased; did not run", "Replayed"]
-    assert picture.story[0] == "Erased calls no longer show whether the agent had been rewound."
+    assert story(team)[0] == "Erased calls no longer show whether the agent had been rewound."
 
 
 def test_a_review_whose_call_was_erased_says_so(team, agent):

@@ -7,6 +7,8 @@ from html.parser import HTMLParser
 import pytest
 from playwright.sync_api import expect
 
+from console.presenters.tools import analysed, verdicts
+from fence.core.tool_usage import ToolUsage
 from fence.queries import dry_run
 from tests.console.browsing import button, serious_violations, when_live
 from tests.console.people import Team
@@ -101,6 +103,14 @@ def test_it_shows_fields_with_roles_verdicts_and_errors_by_cause(team, agent):
     for seen in ("order_id Intent, guessed", "note Text, guessed", "items.sku Volatile, by policy", "4 Execute New"):
         assert seen in text
     assert "1 Hold Fork" in text and "CardError, status 402 2 0 ReadTimeout 1 0 Cannot be known" in text
+
+
+def test_a_call_that_went_to_the_analyzer_counts_as_held_only_once_it_is_left_to_a_person():
+    usage = ToolUsage()
+    for reason, review in [("analysing", "a"), ("analysing", "a"), ("analysing", "b"), ("unsure", "b")]:
+        usage.add_call("hold", reason, review)
+
+    assert (verdicts(usage.verdicts), analysed(usage)) == ([("hold", "unsure", 1)], 2)
 
 
 def test_saving_changes_only_what_was_changed(team, agent):

@@ -208,6 +208,8 @@ FILLER = {f"option_{letter}": letter for letter in "abcdefghijklmnopqrst"}
             {"mode": "x", "amount": {"value": "10.00", "currency_code": "USD"}, "beneficiary": {"name": "Bo"}},
             "beneficiary.name: Bo, amount.value: 10.00 USD, mode: x",
         ),
+        ({"end_to_end_id": "E1", "beneficiary": {"iban": "DE89", "name": "Bo"}}, "beneficiary.name: Bo, end_to_end_id"),
+        ({"memo": "", "tags": [], "cc": None, "site": "a", "page": "b", "part": "c"}, "site: a, page: b, part: c"),
         ({"path": "a.txt", "mode": "w"}, "path: a.txt, mode: w"),
         ({"": 1, "to": "[secret:0feab2f0]", "amount": 3}, "amount: 3,"),
     ],
@@ -245,7 +247,9 @@ def test_a_payment_leads_to_its_review_and_both_approvers(team, agent):
         True,
     )
     for page in (effect, review):
-        assert re.search(f"{first.email} agreed first .*Invoice checked.*{second.email}.*Agreed", words(page))
+        assert re.search(
+            f"{first.email} gave the first approval .*Invoice checked.*{second.email}.*Agreed", words(page)
+        )
     assert listed(second.client.get("/inbox", {"show": "decided", "decider": first.email})) == [page_of(held)]
     assert len(listed(second.client.get("/ledger", {"q": "approved", "verdict": ""}))) == 4  # with its use and verdict
 
@@ -259,7 +263,9 @@ def test_the_first_word_that_an_effect_did_not_happen_stays_on_its_page_and_in_t
     found = second.client.get("/inbox", {"show": "unknown", "decider": first.email})
     assert (listed(found), "1 of 2" in found.text) == ([path], True)
     page = words(second.client.post(path, {"outcome": "failed"}, follow=True))
-    assert re.search(f"{first.email} agreed first .*Not at the bank.*{second.email} said that it did not happen", page)
+    assert re.search(
+        f"{first.email} said first that it did not happen.*Not at the bank.*{second.email} said that", page
+    )
 
 
 def test_a_call_is_found_by_an_argument_but_never_by_a_secret(team, agent):
@@ -268,12 +274,22 @@ def test_a_call_is_found_by_an_argument_but_never_by_a_secret(team, agent):
     agent.do("transfer", call)
     agent.do("transfer", BOB, thread="other")
     Team().admin.agent().do("transfer", call)
-    expected = {"Acme GmbH": 1, "acme gmbh": 1, "Acme": 0, "1250.00": 1, "k-7f3a": 1, "4821": 0, call["card"]: 0}
+    expected = {"Acme GmbH": 1, "acme gmbh": 1, "Acme": 1, "1250.00": 1, "k-7f3a": 1, "4821": 0, call["card"]: 0}
 
     assert {text: len(listed(client.get("/ledger", {"q": text}))) for text in expected} == expected
     thread = team.admin.get("/effects")["results"][-1]["thread"]
     team.admin.send("POST", "/erasures", {"thread": thread}).ok()
     assert listed(client.get("/ledger", {"q": "Acme GmbH"})) == []
+
+
+def test_a_value_is_found_as_people_spell_it(team, agent):
+    client = team.person("auditor").client
+    agent.do("pay", {"to": "Zoë Müller", "iban": "DE89 3704 0044 0532 0130 00", "amount": 12500, "otp": "482113"})
+    agent.do("pay", {"to": "Bob", "amount": "€1.234,50", "invoice": "INV-1042"}, thread="other")
+    first = ["zoe muller", "DE89370400440532013000", "0532 0130", "12,500.00", "12.500,00", "€12 500", "12500 EUR"]
+    expected = dict.fromkeys([*first, "1234.5", "1042"], 1) | dict.fromkeys(["500", "12.5", "482113", "secret"], 0)
+
+    assert {text: len(listed(client.get("/ledger", {"q": text}))) for text in expected} == expected
 
 
 def test_a_search_that_stops_short_says_so_and_can_go_on(team, agent, monkeypatch):

@@ -4,6 +4,10 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const one = (selector) => document.querySelector(selector);
 const { now } = document.body.dataset;
 
+// Back and Reload open a page that answered a form afresh. Otherwise the browser would want to send the form again.
+const { reopensAt } = document.documentElement.dataset;
+if (reopensAt) history.replaceState(null, "", reopensAt);
+
 // Deadlines are the server's, so they are counted by its clock.
 const skew = now ? Date.parse(now) - Date.now() : 0;
 

@@ -52,10 +52,15 @@ export function replace(region, fresh) {
 
 export const forget = (region) => drawn.set(region, "");
 
+// What a page's own script adds to the query of each read.
+export const alsoAsked = {};
+
 async function update() {
   showAttention(await (await read(attention)).json());
   if (!one("[data-live]")) return;
-  const text = await (await read(one("[data-source]")?.dataset.source ?? location.href)).text();
+  const source = new URL(one("[data-source]")?.dataset.source ?? location.href, location.href);
+  for (const [name, value] of Object.entries(alsoAsked)) if (value) source.searchParams.set(name, value);
+  const text = await (await read(source)).text();
   const fresh = new DOMParser().parseFromString(text, "text/html");
   document.dispatchEvent(new CustomEvent("fresh", { detail: fresh }));
   for (const region of document.querySelectorAll("[data-live='']")) {

@@ -1,6 +1,6 @@
 // The inbox's list: live changes, ticks, its scroll position, and keys. No row ever moves under the pointer.
 
-import { forget, replace } from "./live.js";
+import { alsoAsked, forget, replace } from "./live.js";
 
 const one = (selector, root = document) => root.querySelector(selector);
 const ticks = (root = rows) => [...root.querySelectorAll("[name=pick]:enabled")];
@@ -13,6 +13,7 @@ let newest = null;
 // "Tick all" ticks the rows that are there at the time. One that arrives later stays unticked.
 function showTicks() {
   if (!batch) return;
+  alsoAsked.through = [...ticked].sort()[0]; // ids sort by age
   for (const tick of ticks()) tick.checked = ticked.has(tick.value);
   for (const all of document.querySelectorAll("[data-tick-all]")) {
     const own = ticks(all.closest(".rewind") ?? rows);

@@ -1,8 +1,4 @@
-// The policy editor's line numbers and unsaved text, and secrets that are shown once.
-
-// Reloading must not send the form again and make a second secret.
-const once = document.querySelector("[data-once]");
-if (once) history.replaceState(null, "", once.dataset.once);
+// The policy editor's line numbers and unsaved text.
 
 const text = document.querySelector("#policy");
 if (text) {

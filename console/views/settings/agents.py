@@ -65,7 +65,8 @@ def agents(request: PageRequest) -> HttpResponse:
             return redirect(url(request, "agent", key.agent_id) + f"?added={key.id}")
     listed = paged(request, Agent.objects.of(request.tenant.id))
     counts = setup.live_key_counts(request.tenant.id, listed.rows)
-    rows = [(row, counts.get(row.id, 0)) for row in listed.rows]
+    paused = set(guards.pauses(request.tenant.id).filter(tool="").values_list("agent_id", flat=True))
+    rows = [(row, counts.get(row.id, 0), row.id in paused) for row in listed.rows]
     return show(request, "agents", {"page": listed, "rows": rows, "form": form})
 
 
@@ -82,8 +83,9 @@ def agent(request: PageRequest, key: UUID) -> HttpResponse:
     new = next((str(found.id) for found in listed.rows if str(found.id) == request.GET.get("added")), "")
     variable = new and f"ACRFENCE_KEY=acrk1.{b64(new.encode())}.PRIVATE_KEY"
     pauses = list(guards.pauses(row.tenant_id).filter(agent=row))
-    may_pause = request.actor.may(Role.REVIEWER) and all(pause.tool for pause in pauses)
-    context = {"agent": row, "page": listed, "keys": keys, "form": form, "variable": variable}
+    paused = any(not pause.tool for pause in pauses)
+    may_pause = request.actor.may(Role.REVIEWER) and not paused
+    context = {"agent": row, "page": listed, "keys": keys, "form": form, "variable": variable, "paused": paused}
     return show(request, "agent", context | {"pauses": pauses, "may_pause": may_pause, "back": request.path})
 
 

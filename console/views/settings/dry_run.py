@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from console.presenters.gist import brief
+from console.presenters.gist import gists_of
 from console.presenters.guards import value_in_words
-from console.presenters.policies import difference
+from console.presenters.policies import cautions, difference
 from console.tenancy import PageRequest
 from fence.core.jsontext import Json
 from fence.ledger.entries import payloads
@@ -31,16 +31,18 @@ def tried_out(request: PageRequest, in_force: Json, document: Json) -> dict[str,
         "changes": _rows(request, tried.changes[::-1][:_SHOWN_CHANGES]),
         "observing": sorted(setup.observed_agents(request.tenant.id) & {each.agent_name for each in tried.changes}),
         "difference": difference(in_force, document),
+        "cautions": cautions(in_force, document),
         "warnings": tools.warnings_about(request.tenant.id, parse_policy(document)),
     }
 
 
 def _rows(request: PageRequest, changes: list[Change]) -> list[_Row]:
     calls = payloads(request.tenant.id, [entry for each in changes for entry in (each.entry, each.repeats) if entry])
+    gists = gists_of(((each.tool, calls.get(each.entry, {}).get("arguments")) for each in changes), request.policy)
     rows = []
-    for change in changes:
+    for change, gist in zip(changes, gists, strict=True):
         own, earlier = (entry and calls.get(entry, {}).get("arguments") for entry in (change.entry, change.repeats))
         paths = change.ignored[:_SHOWN_FIELDS]
         ignored = [(path, value_in_words(own, path), value_in_words(earlier, path)) for path in paths]
-        rows.append(_Row(change, brief(change.tool, own, request.policy), ignored, len(change.ignored) - len(paths)))
+        rows.append(_Row(change, str(gist), ignored, len(change.ignored) - len(paths)))
     return rows

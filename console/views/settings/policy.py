@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 
 from console.paging import paged
-from console.presenters.policies import difference
+from console.presenters.policies import caution_about, difference, digest_of
 from console.tenancy import PageRequest, page, url
 from console.views.settings.dry_run import tried_out
 from console.views.settings.frame import posted, show
@@ -54,8 +54,12 @@ def editor(request: PageRequest) -> HttpResponse:
             draft.format = _format(request, sent["format"])
             draft.text = _editable(document, draft.format)
             return _editor(request, draft, {"edited": document != _document(current)})
-        if "try" in sent:
-            return _editor(request, draft, tried_out(request, _document(current), document))
+        # Only the very rules that a dry run has shown are saved.
+        if "try" in sent or (sent.get("shown") != digest_of(document) and document != _document(current)):
+            if "save" in sent or "overwrite" in sent:
+                messages.warning(request, "Not saved: the text has changed since the dry run. Here is a new one.")
+            tried = tried_out(request, _document(current), document)
+            return _editor(request, draft, tried | {"shown": digest_of(document)})
         return _save(request, document, _number(sent.get("overwrite", sent["base"])), "#saved")
     except Refused as refusal:
         return _editor(request, draft, _explained(request, draft, refusal), refusal.status)
@@ -89,13 +93,14 @@ def proposal(request: PageRequest, key: UUID) -> HttpResponse:
     try:
         if "accept" in request.POST:
             accepted = proposals.accept_proposal(request.actor, key)
-            messages.success(request, f"The proposal was accepted. Version {accepted.policy_version} is in force.")
+            messages.success(request, f"Accepted: {accepted.sentence}. Version {accepted.policy_version} is in force.")
         elif "try" in request.POST:
             current = setup.policy_version(request.tenant.id)
             row = listings.one(findings.proposals_of(request.tenant.id), key, "proposal")
-            document = proposals.with_proposal(_document(current), row)
-            draft = _draft_of(document, _format(request, None), current)
-            return _editor(request, draft, tried_out(request, _document(current), document))
+            tried = tried_out(request, _document(current), proposals.with_proposal(_document(current), row))
+            # The editor keeps the policy in force, or its next save would enforce a proposal that nobody accepted.
+            draft = _draft_of(_document(current), _format(request, None), current)
+            return _editor(request, draft, tried | {"tried_proposal": row, "edited": False})
         elif "dismiss" in request.POST:
             proposals.dismiss_proposal(request.actor, key)
             messages.success(request, "The proposal was dismissed.")
@@ -126,11 +131,15 @@ def _editor(request: PageRequest, draft: _Draft, outcome: dict[str, Any], status
         "current": setup.policy_version(request.tenant.id),
         "example": write_policy(_EXAMPLE, draft.format).strip(),
         "page": paged(request, PolicyVersion.objects.of(request.tenant.id).defer("document"), 10),
-        "proposals": [(row, proposals.obstacle_to(row, request.policy)) for row in proposed[:_SHOWN_PROPOSALS]],
-        "dismissed": [(row, proposals.obstacle_to(row, request.policy)) for row in dismissed[:_SHOWN_PROPOSALS]],
+        "proposals": [_judged(request, row) for row in proposed[:_SHOWN_PROPOSALS]],
+        "dismissed": [_judged(request, row) for row in dismissed[:_SHOWN_PROPOSALS]],
         "proposal_count": proposed.count(),
     }
     return show(request, "policy", {"edited": request.method == "POST"} | context | outcome, status)
+
+
+def _judged(request: PageRequest, row: Proposal) -> tuple[Proposal, Refused | None, str]:
+    return row, proposals.obstacle_to(row, request.policy), caution_about(row.role, row.item)
 
 
 def _save(request: PageRequest, document: Json, replaces: int, fragment: str = "") -> HttpResponse:
@@ -148,7 +157,8 @@ def _explained(request: PageRequest, draft: _Draft, refusal: Refused) -> dict[st
     if refusal.code == "stale_policy":
         base = setup.policy_version(request.tenant.id, draft.base)
         newer = setup.policy_version(request.tenant.id)
-        return {"newer": newer, "theirs": difference(_document(base), _document(newer))}
+        theirs = difference(_document(base), _document(newer))
+        return {"newer": newer, "theirs": theirs, "shown": request.POST.get("shown", "")}
     line, lines = refusal.extra.get("line", 0), draft.text.split("\n")
     around = [(number, lines[number - 1]) for number in range(line - 2, line + 2) if line and 0 < number <= len(lines)]
     return {"mistake": str(refusal), "line": line, "column": refusal.extra.get("column", 1), "around": around}

@@ -39,9 +39,9 @@ def _row(policy: Policy, row: SeenTool, usage: ToolUsage) -> dict[str, Any]:
         "tool": row,
         "traits": shown.traits(rules),
         "suggestions": suggestions(row.name, usage, rules),
-        "calls": usage.count(),
+        "calls": usage.count() - shown.analysed(usage),
         "replayed": usage.count(Verdict.REPLAY),
-        "stopped": usage.count(Verdict.HOLD, Verdict.BLOCK),
+        "stopped": usage.count(Verdict.HOLD, Verdict.BLOCK) - shown.analysed(usage),
         "observed": usage.observed.total(),
         "errors": usage.errors.total(),
     }

@@ -61,11 +61,17 @@ class FieldRow:
 @dataclass(frozen=True)
 class ErrorRow:
     about: shown.ErrorCount
-    failed: BoundField | None  # None if no rule could apply
+    failed: BoundField | None  # None if no rule would be safe
+
+    @property
+    def is_general(self) -> bool:
+        return bool(self.about.rule) and shown.is_general(self.about.rule)
 
 
 class RulesForm(forms.Form):
-    def __init__(self, data: Any, entry: Json, usage: ToolUsage, in_force: ToolPolicy, inherited: ToolPolicy) -> None:
+    def __init__(
+        self, data: Any, entry: Json, usage: ToolUsage, recent: list[Cause], in_force: ToolPolicy, inherited: ToolPolicy
+    ) -> None:
         """`inherited` is what the tool's rules would be without this entry."""
         super().__init__(data)
         self._entry = entry
@@ -98,7 +104,7 @@ class RulesForm(forms.Form):
         self.conditions = [self[name] for name in _CONDITIONS]
         self.limit_forms = limit_forms(data, entry.get("limits", ()), usage)
         self.field_rows = self._field_rows(usage, in_force)
-        self.error_rows = self._error_rows(usage)
+        self.error_rows = self._error_rows(shown.errors(usage, recent))
 
     def is_valid(self) -> bool:
         return all([super().is_valid(), *(form.is_valid() for form in self.limit_forms)])
@@ -152,14 +158,14 @@ class RulesForm(forms.Form):
             rows.append(FieldRow(path, now.get(path, ""), usage.may_have(path), *inputs))
         return rows
 
-    def _error_rows(self, usage: ToolUsage) -> list[ErrorRow]:
-        own, seen = self._entry.get("failed_when", ()), shown.errors(usage)
+    def _error_rows(self, seen: list[shown.ErrorCount]) -> list[ErrorRow]:
+        own = self._entry.get("failed_when", ())
         others = [shown.ErrorCount(rule) for rule in own if rule not in [about.rule for about in seen]]
         rows = []
         for about in (*seen, *others):
             cause = Cause(about.rule.get("type", ""), about.rule.get("status"))
             box = forms.BooleanField(required=False, initial=about.rule in own)
-            usable = about.rule in own or (about.rule and not cause.is_doubtful)
+            usable = about.rule in own or (about.rule and not cause.is_doubtful and not shown.is_general(about.rule))
             rows.append(
                 ErrorRow(about, self._add(box, f"{about.name} means that nothing happened") if usable else None)
             )

@@ -1,7 +1,5 @@
 """One tool's page. A change of its rules is saved only after a dry run of that very change."""
 
-import json
-from hashlib import sha256
 from typing import Any
 from urllib.parse import urlencode
 from uuid import UUID
@@ -11,6 +9,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from console.presenters import tools as shown
+from console.presenters.policies import digest_of
 from console.tenancy import PageRequest, page
 from console.views.settings.dry_run import tried_out
 from console.views.settings.frame import lock_unless_owner, posted
@@ -36,19 +35,20 @@ def tool(request: PageRequest, key: UUID) -> HttpResponse:
     entry = Entry(policy.document(), current.version if current else 0, row.name, request.GET.get("agents", "").strip())
     declared, sent = Declared(**usage.declared), _sent(request)
     in_force = entry.merged(entry.rules, declared)
-    form = RulesForm(sent, entry.rules, usage, in_force, entry.merged({}, declared))
+    recent = shown.recent_causes(row.tenant_id, row.name) if usage.errors else []
+    form = RulesForm(sent, entry.rules, usage, recent, in_force, entry.merged({}, declared))
     query = f"?{urlencode({'agents': entry.agents})}" if entry.agents else ""
     context: dict[str, Any] = {"address": request.path + query}
     if form.is_valid():
         try:
             document = _draft(entry, form)
-            if sent.get("save") == _digest([entry.version, document]):
+            if sent.get("save") == digest_of([entry.version, document]):
                 saved = set_policy(request.actor, document, replaces=entry.version)
                 messages.success(request, f"Version {saved.version} of the policy is in force.")
                 return redirect(context["address"])
             if "save" in sent:
                 messages.warning(request, "Not saved: the rules have changed since the dry run. Here is a new one.")
-            context |= tried_out(request, entry.document, document) | {"draft": _digest([entry.version, document])}
+            context |= tried_out(request, entry.document, document) | {"draft": digest_of([entry.version, document])}
             context["own_examined"] = context["tried"].by_tool[row.name]
         except Refused as refusal:
             form.add_refusal(refusal)
@@ -66,10 +66,11 @@ def tool(request: PageRequest, key: UUID) -> HttpResponse:
         "owner": request.actor.may(Role.OWNER),
         "pauses": pauses,
         "may_pause": request.actor.may(Role.REVIEWER) and all(pause.agent_id for pause in pauses),
-        "base": sent.get("base", "") if sent else _digest(entry.rules),
+        "base": sent.get("base", "") if sent else digest_of(entry.rules),
         "traits": shown.traits(in_force),
         "verdicts": shown.verdicts(usage.verdicts),
         "observed": shown.verdicts(usage.observed),
+        "analysed": shown.analysed(usage),
         "lapses": usage.lapses,
         "suggestions": suggestions(row.name, usage, in_force),
         "shared": entry.globs(),
@@ -89,7 +90,7 @@ def _sent(request: PageRequest) -> Any:
 
 def _draft(entry: Entry, form: RulesForm) -> Json:
     """The policy with the form's rules. A colleague's change to another tool is kept, and one to this tool refuses."""
-    if form.data.get("base") != _digest(entry.rules):
+    if form.data.get("base") != digest_of(entry.rules):
         detail = "This tool's rules were changed while you had the page open. Open it again to see them."
         raise conflict("stale_policy", detail)
     policy = parse_policy(entry.replaced_by(form.entry()))
@@ -97,7 +98,3 @@ def _draft(entry: Entry, form: RulesForm) -> Json:
         if entry.name in mistake.place:
             raise Refused(400, "invalid_policy", str(mistake), place=list(mistake.place))
     return policy.document()
-
-
-def _digest(value: Json) -> str:
-    return sha256(json.dumps(value).encode()).hexdigest()

@@ -25,6 +25,11 @@ _MAILS_PER_SWEEP = 10  # so that a slow mail server cannot keep a worker for lon
 def tell_others(actor: Actor, entry_id: UUID, text: str, also: int | None = None) -> None:
     """Call it in the entry's transaction. `also` is a person who may just have ceased to be a member."""
     people = {*Member.objects.of(actor.tenant_id).values_list("user_id", flat=True), *filter(None, [also])}
+    tell(actor, entry_id, text, people)
+
+
+def tell(actor: Actor, entry_id: UUID, text: str, people: set[int]) -> None:
+    """Like `tell_others`, for these people only."""
     due = timezone.now() if settings.EMAIL_HOST else None
     Announcement.objects.of(actor.tenant_id).bulk_create(
         Announcement(tenant_id=actor.tenant_id, user_id=person, entry_id=entry_id, text=text, mail_due=due)

@@ -20,6 +20,7 @@ from fence.queries import approvers, listings, setup
 class Changed:
     member: Member
     cancelled: list[str]  # the addresses of the open invitations that ended with the member's ownership
+    revoked: list[str]  # the names of the member's API tokens that outranked their new role
 
 
 def add_member(actor: Actor, user: User, role: Role) -> Member:
@@ -75,16 +76,20 @@ def _change(actor: Actor, member_id: str | UUID, role: Role | None, action: str)
             detail = "That would leave the tenant without an owner. Make someone else an owner, or close it."
             raise conflict("last_owner", detail)
         keeps = Role.values[Role.values.index(role) :] if role else []
-        for token in Token.objects.of(tenant_id).filter(holder=person.holder).exclude(role__in=keeps):
+        lost = list(Token.objects.of(tenant_id).filter(holder=person.holder, revoked=None).exclude(role__in=keeps))
+        for token in lost:
             tokens.revoke(actor, token)
-        entry_id = _enter(actor, member, action)
+        entry_id, revoked = _enter(actor, member, action), sorted(token.name for token in lost)
+        if role and revoked:
+            text = f"{actor.name} made you {role}, which revoked your API tokens: {', '.join(revoked)}."
+            announcements.tell(actor, entry_id, text, {member.user_id})
         # Thinning the approvers is the first step to a waiver, of which someone who was removed would not hear.
         if was != Role.AUDITOR and was != role and role != Role.OWNER and approvers.shortfall(tenant):
             said = {"changed": f"made {person.name} {role}", "removed": f"removed {person.name}", "left": "left"}
             text = f"{actor.name} {said[action]}. Too few members remain to meet the two-person rule."
             announcements.tell_others(actor, entry_id, text, also=member.user_id)
         live.announce(live.tenant_group(tenant_id), "member.changed", user=str(member.user_id))
-        return Changed(member, [] if role == Role.OWNER else _cancel_invitations(actor, person))
+        return Changed(member, [] if role == Role.OWNER else _cancel_invitations(actor, person), revoked)
 
 
 def _cancel_invitations(actor: Actor, author: Actor) -> list[str]:

@@ -199,7 +199,7 @@ def _mail(destination: Destination, notice: formats.Notice) -> _Result:
         return _Result("This server sends no mail. Its operator can set ACRFENCE_SMTP_HOST.", final=True)
     if address not in destinations.mailable(destination.tenant_id):
         return _Result("This is no longer a member's confirmed address, so the destination was paused.", gone=True)
-    settings_url = f"{site}/settings/notices?tenant={destination.tenant_id}"
+    settings_url = f"{site}/t/{destination.tenant_id}/settings/notices"
     message = formats.mail(notice, address, settings_url, str(urlsplit(site).hostname))
     connection.close()
     try:

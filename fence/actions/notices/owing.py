@@ -106,7 +106,7 @@ def _owe(tenant_id: UUID, owed: list[Delivery]) -> None:
 
 def about_tenant(tenant_id: UUID) -> dict[str, Any]:
     name = Tenant.objects.values_list("name", flat=True).get(id=tenant_id)
-    url = f"{settings.ACRFENCE_PUBLIC_URL}/inbox?tenant={tenant_id}"
+    url = f"{settings.ACRFENCE_PUBLIC_URL}/t/{tenant_id}/inbox"
     return {"tenant": str(tenant_id), "tenant_name": name, "url": url}
 
 

@@ -87,7 +87,7 @@ def test_mail_reaches_a_member_and_an_agents_text_stays_text(desk, mailbox):
     assert message["Subject"].endswith(r"\u202e\u2028Bcc: \u003d?utf-8?q?x?= é")
     assert message.get_content_type() == "text/plain"
     links = re.findall(r"\w+://\S+", message.get_content())
-    assert links == [held["review_url"], f"http://testserver/settings/notices?tenant={desk.id}"]
+    assert links == [held["review_url"], f"http://testserver/t/{desk.id}/settings/notices"]
 
 
 def test_no_notice_carries_arguments_or_a_threads_name(desk, receiver, mailbox):

@@ -1,6 +1,7 @@
 """Stop a rewound agent from repeating its side effects. Start with `Fence`."""
 
 from acrfence._errors import (
+    AlreadyDone,
     Blocked,
     ConfigurationError,
     Denied,
@@ -20,6 +21,7 @@ from acrfence._protocol.checks import Attempt, Happened, NotHappened
 from acrfence._thread import CallRecord, Missed, Thread
 
 __all__ = [
+    "AlreadyDone",
     "Attempt",
     "Blocked",
     "CallRecord",

@@ -1,7 +1,10 @@
 """Every exception of the SDK. Their text can be shown to a model, and never holds a key or a receipt."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
+
+OnRepeat = Literal["confirm", "replay", "run"]
 
 
 class NotPerformed(Exception):
@@ -105,6 +108,31 @@ class Denied(Blocked):
     """A person denied the call. `denial_message` is what they wrote for the agent, if anything."""
 
     code = "denied"
+
+
+class AlreadyDone(FenceError):
+    """The same action was done before, at the time `when`, and nothing shows whether this call means another.
+
+    To have another, pass this to `thread.acknowledge` and call again. `result` is the earlier one. It is None if that
+    cannot be given back, and `result_unavailable` then says why, as the `reason` of a `ResultUnavailable` does.
+    """
+
+    code = "already_done"
+
+    def __init__(
+        self,
+        message: str,
+        result: Any = None,
+        when: datetime | None = None,
+        *,
+        result_unavailable: str | None = None,
+        effect: str | None = None,
+        effects: Sequence[str] = (),
+        receipt: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.result, self.when, self.result_unavailable = result, when, result_unavailable
+        self.effect, self.effects, self.receipt = effect, list(effects), receipt
 
 
 class ResultUnavailable(FenceError):

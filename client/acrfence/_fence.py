@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from acrfence import _settings
-from acrfence._errors import ConfigurationError, Stopped
+from acrfence._errors import AlreadyDone, ConfigurationError, NoThread, OnRepeat, ResultUnavailable, Stopped
 from acrfence._fenced_tool import FencedTool
 from acrfence._protocol import admitting
 from acrfence._protocol.client import Client
@@ -38,7 +38,7 @@ class Fence:
         retry_for: Seconds to keep trying a fence that is away.
         spool_dir: Where undelivered reports are kept. Defaults to ACRFENCE_SPOOL_DIR, else the user's state directory.
         report: With "background", a tool's result returns once its report is in the spool, not at the fence.
-        trial: While the fence only observes this agent, run tools even if it is away or slow.
+        trial: While the fence only observes this agent, run tools even if it is away.
         error_messages: Whether the text of a tool's exception is sent, for reviewers and `failed_when`.
         digest_key: The secret under which `private=` arguments are digested. Defaults to ACRFENCE_DIGEST_KEY.
     """
@@ -96,7 +96,7 @@ class Fence:
         read_only: bool = False,
         on_hold: OnHold | None = None,
         exclude: Collection[str] = (),
-        identity: Collection[str] = (),
+        identity: Collection[str] | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> F: ...
@@ -110,7 +110,7 @@ class Fence:
         read_only: bool = False,
         on_hold: OnHold | None = None,
         exclude: Collection[str] = (),
-        identity: Collection[str] = (),
+        identity: Collection[str] | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> Callable[[F], F]: ...
@@ -124,7 +124,7 @@ class Fence:
         read_only: bool = False,
         on_hold: OnHold | None = None,
         exclude: Collection[str] = (),
-        identity: Collection[str] = (),
+        identity: Collection[str] | None = None,
         timeout: float | None = None,
         **options: Unpack[Options],
     ) -> Any:
@@ -136,8 +136,8 @@ class Fence:
             on_hold: Overrides the thread's and the fence's choice.
             exclude: Arguments that are no part of the action, such as a framework's context.
             identity: Attributes of `self` that are part of the action, such as the account that a method pays from.
-            timeout: Seconds after which the caller gets TimeoutError. Unlike a timeout put around a worker thread, it
-                is safe to retry.
+                A method must give it, though it may be empty.
+            timeout: Seconds after which the caller gets TimeoutError. A retry gets the first run's result.
             **options: What kind of tool it is; see `declare`. `@the_tool.check` is another way to give `check`.
         """
         _check_on_hold(on_hold)
@@ -169,9 +169,11 @@ class Fence:
             errors: "refusals" if a refused connection or a plain 4xx means that nothing happened; "failed" if any error
                 does, short of a timeout, a lost connection or a 5xx.
             key: The parameter that the provider deduplicates on. The fence fills it.
+            key_lasts: Seconds for which the provider remembers a key, and so a retry is safe. Defaults to 300.
             check: Asks the provider about an `Attempt`, and returns `Happened(result)`, `NotHappened()` or None.
             settle: Seconds after an attempt in which its request may still land, so that `NotHappened` must wait.
             private: Parameters that are sent only as a digest under `digest_key`.
+            on_repeat: Overrides the thread's choice.
         """
         declared = Declaration.checked(**options)
         if check_is_method(declared.check):
@@ -186,6 +188,7 @@ class Fence:
         repeat_of: str | None = None,
         on_hold: OnHold | None = None,
         request: str | None = None,
+        on_repeat: OnRepeat | None = None,
     ) -> Thread:
         """The conversation or job that the calls inside the `with` block belong to.
 
@@ -196,9 +199,18 @@ class Fence:
             on_hold: Overrides the fence's choice.
             request: The name of the user message or event that is being answered: the same after a restore, and
                 another after an edit.
+            on_repeat: What a call gets if the same action is already done, and nothing proves that it is a retry.
+                "confirm" raises `AlreadyDone`. "replay" returns the earlier result, for a job in which the same call
+                is always the same action. "run" lets repeats inside this block run.
         """
         _check_on_hold(on_hold)
-        return Thread(self._threads, name, receipts, repeat_of, on_hold, request)
+        return Thread(self._threads, name, receipts, repeat_of, on_hold, request, on_repeat)
+
+    def acknowledge(self, error: AlreadyDone | ResultUnavailable) -> None:
+        """`thread.acknowledge`, for code that has no `Thread` in hand: a graph's node, or the inside of a tool."""
+        if (scope := self._threads.current.get()) is None or scope.ended:
+            raise NoThread("acknowledge() belongs inside the fence.thread block, node or tool that will call again.")
+        scope.acknowledge(error)
 
     def restored(self, thread: str | Thread, since: datetime | None = None) -> None:
         """Say that a blind thread was rolled back, to the time `since` or else to its start."""
@@ -246,7 +258,7 @@ class Fence:
         self._client, self._on_hold, self._hold_timeout = client, on_hold, hold_timeout
         # The names that were decorated as read-only, for the adapters.
         self._read_only: set[str] = set()
-        self._threads = Threads(client, os.environ.get("ACRFENCE_THREAD") or "default")
+        self._threads = Threads(client, os.environ.get("ACRFENCE_THREAD"))
 
     def _patience(self, *choices: OnHold | None) -> float:
         """Seconds to wait on a hold, by the first of `choices` that is set, or else the fence's own."""

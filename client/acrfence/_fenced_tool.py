@@ -74,7 +74,7 @@ class FencedTool:
             try:
                 scope, arguments = self.threads.scope(tool.name), tool.arguments(bound, declared.key)
             except (InvalidArguments, NoThread) as error:
-                if not self.client.lenient:
+                if not (yield from self.client.excuses()):
                     raise
                 _log.debug("%s runs unseen. An enforcing fence would say: %s", tool.name, error)
             else:
@@ -86,24 +86,30 @@ class FencedTool:
     def _fenced(
         self, scope: Scope, bound: inspect.BoundArguments, arguments: Mapping[str, Any], declared: Declaration
     ) -> Steps[Any]:
-        tool, schema = self.tool, self.tool.schema
-        inner, verdict, returned = scope.enter(), None, False
+        tool, patience = self.tool, self.patience(scope.thread._on_hold)
+        call = scope.enter(tool.name, arguments, schema=tool.schema, declared=declared)
+        verdict, inner, returned = None, None, False
         try:
-            call = inner.call(tool.name, arguments, schema=schema, declared=declared)
-            verdict = yield from admitting.admit(self.client, call, hold_timeout=self.patience(scope.thread._on_hold))
+            verdict = yield from admitting.admit(self.client, call, hold_timeout=patience)
+            while verdict.settles:  # This run only settles an earlier attempt, so its result is not the caller's.
+                yield from self._perform(verdict, Scope(scope.thread, call.receipts, tuple(call.path)), bound)
+                verdict = yield from admitting.admit(self.client, call, hold_timeout=patience)
+            if verdict.kind == "confirm":
+                raise tool.already_done(verdict)
             if verdict.kind == "replay":
                 _log.info("%s was replayed from effect %s in thread %r.", tool.name, verdict.effect, call.thread)
                 result = tool.replayed(verdict)
             else:
+                inner = Scope(scope.thread, call.receipts, tuple(call.path))
                 result = yield from self._perform(verdict, inner, bound)
             returned = True
             return result
         finally:
-            scope.leave(inner, verdict, returned)
+            scope.leave(verdict, inner, returned)
 
     def _perform(self, verdict: Verdict, inner: Scope, bound: inspect.BoundArguments) -> Steps[Any]:
         try:
-            self.tool.revise(bound, verdict)
+            bound = self.tool.revised(bound, verdict)
         except InvalidArguments:
             self.client.report_soon(verdict, "failed")
             raise

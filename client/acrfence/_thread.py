@@ -12,11 +12,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, ParamSpec, Self, TypeVar
 
-from acrfence._errors import NoThread, ResultUnavailable
+from acrfence._errors import AlreadyDone, NoThread, OnRepeat, ResultUnavailable
 from acrfence._protocol import catching_up
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.catching_up import CaughtUp, MissedEffect
 from acrfence._protocol.client import Client
+from acrfence._protocol.declarations import check_on_repeat
+from acrfence._protocol.receipts import UNSEEN, after_seeing
 from acrfence._protocol.steps import Steps, follow, follow_async
 from acrfence._tool import Tool, check_name
 from acrfence._values import decode, stored_results
@@ -45,8 +47,9 @@ class CallRecord:
 class Missed:
     """An action that the agent took but does not remember. Show it to the model as a tool call and its result.
 
-    `error` is None if there is a result. Otherwise it is the text to show in the result's place: that the outcome is
-    unknown (`state` is then "unknown", not "committed"), or that the action was done but its result was not kept.
+    `error` is None if the result can be shown as it is. Otherwise it is the text to show in the result's place: that
+    the outcome is unknown (`state` is then "unknown", not "committed"), or that the action was done, but its result
+    was not kept or may be out of date.
     """
 
     tool: str
@@ -60,7 +63,10 @@ class Missed:
 
 
 class Scope:
-    """The position of one `with` block, or of the inside of one running tool."""
+    """The position of one *block*: a `with` block, a run of a graph's node, or the inside of one running tool.
+
+    Inside a block nothing shows whether a repeat is deliberate, so the fence is told which block each call is in.
+    """
 
     def __init__(self, thread: "Thread", receipts: Iterable[str], prefix: Path) -> None:
         self.thread, self.receipts, self.prefix = thread, list(receipts), prefix
@@ -69,6 +75,8 @@ class Scope:
         self.admitted: str | None = None
         self._lock = threading.Lock()
         self._turn, self._active = "", 0
+        self._block = ""
+        self._tools_called: set[str] = set()
 
     @property
     def inherited(self) -> bool:
@@ -84,35 +92,51 @@ class Scope:
         self._ended = ended
 
     def call(self, tool: str, arguments: Mapping[str, Any], **more: Any) -> Call:
-        thread, fields = self.thread, {**self.thread._position(), **more}
-        return Call(thread.name, tool, arguments, tuple(self.receipts), thread._complete, self.prefix, **fields)
+        thread, fields = self.thread, {"path": self.prefix, **self.thread._position(), **more}
+        return Call(thread.name, tool, arguments, tuple(self.receipts), thread._complete, **fields)
 
-    def enter(self) -> "Scope":
-        """Start a call, in the turn of those that it overlaps. Returns the scope for calls nested in it."""
+    def enter(self, tool: str, arguments: Mapping[str, Any], **more: Any) -> Call:
+        """Start a call, in the turn of those that it overlaps. `leave` must follow."""
+        position = self.thread._position()
         with self._lock:
             if not self._active:
                 self._turn = secrets.token_hex(12)
             self._active += 1
-            return Scope(self.thread, self.receipts, (*self.prefix, (self._turn, secrets.token_hex(6))))
+            self._block = self._block or self._turn
+            view = {**position.get("view", {}), "block": self._block, "first": tool not in self._tools_called}
+            self._tools_called.add(tool)
+            path = (*self.prefix, (self._turn, secrets.token_hex(6)))
+            return self.call(tool, arguments, path=path, view=view, on_repeat=self.thread._on_repeat, **more)
 
-    def leave(self, inner: "Scope", verdict: Verdict | None, returned: bool) -> None:
-        """End a call. Its receipt counts as remembered only if the caller is getting the tool's real result."""
+    def leave(self, verdict: Verdict | None, inner: "Scope | None", returned: bool) -> None:
+        """End a call, whose tool ran in `inner` if it ran. `returned` says that the caller is getting a result."""
         with self._lock:
             self._active -= 1
-            if verdict is None:
+            if verdict is None or not (returned or verdict.kind == "execute"):
                 return
-            if self.thread._complete and (returned or verdict.outcome in ("failed", "unknown")):
-                # Nested receipts come up only with a result: after an error, a retry must replay those effects.
-                presented = set(verdict.call.receipts)
-                nested = [receipt for receipt in inner.receipts if returned and receipt not in presented]
-                self.receipts = list(dict.fromkeys([*verdict.receipts_after(self.receipts), *nested]))
-            elif self.thread._complete and verdict.kind == "execute":  # The caller was cancelled, or timed out.
-                self.receipts = verdict.receipts_unseen(self.receipts)
+            self.receipts = self._receipts_after(verdict, inner, returned)
         if returned:
             record = CallRecord(
                 verdict.call.tool, verdict.kind == "replay", verdict.effect, verdict.receipt, verdict.ignored
             )
             self.thread._calls.append(record)
+
+    def _receipts_after(self, verdict: Verdict, inner: "Scope | None", returned: bool) -> list[str]:
+        # A call that outlasts its block was left by its caller, as under a timeout around a worker thread.
+        received = returned and not self._ended
+        if not self.thread._complete:
+            # A blind thread keeps no receipt. It only notes which results this block lacks, so that a retry gets them.
+            held = after_seeing(self.receipts, [verdict.effect])
+            lacking = not received and verdict.effect and verdict.outcome != "failed" and not verdict.settles
+            return [*held, f"{UNSEEN}{verdict.effect}"] if lacking else held
+        if received:
+            # Nested receipts come up only with a result: after an error, a retry must replay those effects.
+            presented = set(verdict.call.receipts)
+            nested = [each for each in (inner.receipts if inner else ()) if each not in presented]
+            return list(dict.fromkeys([*verdict.receipts_after(self.receipts), *nested]))
+        if verdict.outcome in ("failed", "unknown"):
+            return verdict.receipts_after(self.receipts)
+        return verdict.receipts_unseen(self.receipts)
 
     def take_permit(self, tool: str) -> bool:
         """Whether an adapter holds the permit for this call, so that the decorator must not open a second effect."""
@@ -122,9 +146,13 @@ class Scope:
             self.admitted = None
             return True
 
-    def add(self, receipt: str) -> None:
+    def acknowledge(self, error: AlreadyDone | ResultUnavailable) -> None:
+        if not isinstance(error, AlreadyDone | ResultUnavailable):
+            raise TypeError(f"acknowledge() takes an AlreadyDone or a ResultUnavailable, not {type(error).__name__}.")
+        effects = error.effects if isinstance(error, AlreadyDone) else [error.effect]
         with self._lock:
-            self.receipts = [*self.receipts, receipt]
+            if error.receipt and error.receipt not in self.receipts:
+                self.receipts = [*after_seeing(self.receipts, effects), error.receipt]
 
     def take(self, caught: CaughtUp) -> None:
         with self._lock:
@@ -135,7 +163,7 @@ class Scope:
 class Threads:
     """Which scope the running code is in, for one Fence."""
 
-    def __init__(self, client: Client, default_name: str) -> None:
+    def __init__(self, client: Client, default_name: str | None) -> None:
         self.client, self._default_name = client, default_name
         # The decorated tools by name, whose return types say how to read a missed result.
         self.tools: dict[str, Tool] = {}
@@ -170,8 +198,14 @@ class Threads:
                 f"{tool} was not run: a fence thread is open in this process, but not where the tool was called. "
                 "In a worker, call it through thread.bind(function), or open a fence.thread(...) there."
             )
-        if scope is None:
+        if scope is None and self._default_name:
             return Thread(self, self._default_name)._scope
+        if scope is None:
+            raise NoThread(
+                f"{tool} was not run: no thread is open, so a retry could not be told from another job's call. "
+                "Call it inside `with fence.thread(name, receipts=...):`, or set ACRFENCE_THREAD if this process "
+                "does one job."
+            )
         if scope.ended:
             raise NoThread(
                 f"{tool} was not run: the fence.thread block or fenced call that started it has ended, "
@@ -191,6 +225,7 @@ class Thread:
         repeat_of: str | None = None,
         on_hold: OnHold | None = None,
         request: str | None = None,
+        on_repeat: OnRepeat | None = None,
     ) -> None:
         self.name = check_name("thread", name)
         self.request = None if request is None else check_name("request", request)
@@ -198,6 +233,7 @@ class Thread:
         if isinstance(receipts, str | bytes) or not all(isinstance(receipt, str) for receipt in held):
             raise TypeError("receipts= takes a list of strings, as thread.receipts gave it, and repeat_of= one string.")
         self._threads, self._on_hold, self._complete = threads, on_hold, receipts is not None
+        self._on_repeat = check_on_repeat(on_repeat)
         self._scope = Scope(self, dict.fromkeys(held), ())
         self._calls: deque[CallRecord] = deque(maxlen=_RECORDS)
         self._token: Token[Scope | None] | None = None
@@ -241,10 +277,9 @@ class Thread:
 
         return bound
 
-    def acknowledge(self, error: ResultUnavailable) -> None:
-        """Go on without the result of an action that is known to be done. The same call after this runs again."""
-        if self._complete and error.receipt:
-            self._here().add(error.receipt)
+    def acknowledge(self, error: AlreadyDone | ResultUnavailable) -> None:
+        """Say that the caller knows of the action that `error` tells of. The same call after this runs, once."""
+        self._here().acknowledge(error)
 
     def _position(self) -> dict[str, Any]:
         """Further fields of each Call in this thread. An adapter's thread adds what its model can see."""
@@ -295,19 +330,10 @@ class Thread:
 
 
 def _shown(missed: MissedEffect, tool: Tool | None) -> Missed:
-    verdict, result, error = missed.verdict, None, None
-    if missed.state != "committed":
-        error = verdict.message
-    elif tool:
-        try:
-            result = tool.replayed(verdict)
-        except ResultUnavailable as unavailable:
-            error = str(unavailable)
-    elif verdict.result_unavailable:
-        error = str(verdict.no_result(verdict.result_unavailable))
-    else:
-        try:
-            result = stored_results.read(verdict.result)
-        except decode.Undecodable:
-            error = str(verdict.no_result("undecodable"))
+    verdict, result, error = missed.verdict, None, missed.notice
+    try:
+        if "result" in verdict.document and missed.form in ("result", "notice"):
+            result = tool.replayed(verdict) if tool else stored_results.read(verdict.result)
+    except (ResultUnavailable, decode.Undecodable):
+        error = error or str(verdict.no_result("undecodable"))
     return Missed(missed.tool, missed.arguments, result, error, missed.state, missed.effect, missed.request, missed.at)

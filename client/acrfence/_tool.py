@@ -5,10 +5,11 @@ import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 from uuid import uuid4
 
-from acrfence._errors import InvalidArguments
+from acrfence._errors import AlreadyDone, InvalidArguments, ResultUnavailable
 from acrfence._protocol.call import Verdict
 from acrfence._values import decode, encode, exact_json, schema, stored_results
 from acrfence._values.exact_json import Json
@@ -32,14 +33,14 @@ class Tool:
         function: Callable[..., Any],
         name: str | None = None,
         exclude: Collection[str] = (),
-        identity: Collection[str] = (),
+        identity: Collection[str] | None = None,
     ) -> None:
         self.function, self._signature = function, inspect.signature(function)
         self._target = _innermost(function)
         parameters = self._signature.parameters
         first = next(iter(parameters), None)
         self._receiver = first if first in ("self", "cls") else None
-        self._identity = (identity,) if isinstance(identity, str) else tuple(identity)
+        self._identity = (identity,) if isinstance(identity, str) else tuple(identity or ())
         self._excluded = {exclude} if isinstance(exclude, str) else set(exclude)
         self.name = check_name("tool", self._default_name() if name is None else name)
         bodies = (function, self._target, type(function).__call__)
@@ -50,8 +51,15 @@ class Tool:
         self._rest = next((name for name, p in parameters.items() if p.kind is p.VAR_KEYWORD), None)
         if (unknown := self._excluded - set(parameters)) and not self._rest:
             raise TypeError(f"exclude= names {sorted(unknown)}, which {self.name} does not take.")
-        if self._identity and not (self._receiver or inspect.ismethod(function)):
+        # A bound method, such as `account.charge`, has no `self` in its signature.
+        self._bound_to = next((each.__self__ for each in (function, self._target) if inspect.ismethod(each)), None)
+        if self._identity and self._receiver is None and self._bound_to is None:
             raise TypeError(f"identity= names attributes of self, but {self.name} is not a method.")
+        if identity is None and (self.is_method or not isinstance(self._bound_to, type | None)):
+            raise TypeError(
+                f"{self.name} is a method, so say what tells one of its objects from another, as in "
+                'identity=["account_id"]. If it makes no difference which object acts, say identity=[].'
+            )
         if self._receiver:
             self._excluded.add(self._receiver)
         self._attested = {name: p for name, p in parameters.items() if name not in self._excluded}
@@ -123,8 +131,9 @@ class Tool:
         for name, parameter in self._attested.items():
             to_json = self._encoders[name]
             if name == key:
-                continue
-            if parameter.kind is parameter.VAR_KEYWORD:
+                if (own := bound.arguments.get(name)) and own != parameter.default:
+                    values[name] = str(own)
+            elif parameter.kind is parameter.VAR_KEYWORD:
                 extra = {
                     each: item for each, item in bound.arguments.get(name, {}).items() if each not in self._excluded
                 }
@@ -136,22 +145,27 @@ class Tool:
             elif parameter.default is not parameter.empty:
                 with suppress(InvalidArguments):  # A sentinel: the same on every call that leaves it out.
                     values[name] = to_json(name, parameter.default)
+        receiver = bound.arguments[self._receiver] if self._receiver else self._bound_to
         if self._identity:
-            receiver = bound.arguments[self._receiver] if self._receiver else self.function.__self__  # type: ignore[attr-defined]
             values["self"] = encode.arguments({name: getattr(receiver, name) for name in self._identity})
+        elif isinstance(receiver, type) and receiver.__name__ not in self._target.__qualname__.split("."):
+            values["self"] = receiver.__name__  # `EuBank.pay` and `UsBank.pay` may be one inherited class method.
         return values
 
-    def revise(self, bound: inspect.BoundArguments, verdict: Verdict) -> None:
-        """Fill in the key, and for a safe retry, change the bound arguments to those of the first attempt."""
+    def revised(self, bound: inspect.BoundArguments, verdict: Verdict) -> inspect.BoundArguments:
+        """What to run with: the key is filled in, and a safe retry has the arguments of the first attempt."""
+        bound = inspect.BoundArguments(self._signature, bound.arguments.copy())
+        if self._rest in bound.arguments:
+            bound.arguments[self._rest] = dict(bound.arguments[self._rest])
         self.fill_key(bound, verdict.declared.key, verdict.key)
         if verdict.recorded_arguments is None:
-            return
+            return bound
         own, parameters, rest = verdict.call.arguments, self._signature.parameters, self._rest
         bound.apply_defaults()
         for name, wanted in verdict.arguments.items():
             if name == verdict.declared.key and not verdict.recorded_arguments.get(name):
                 continue
-            if name in self._excluded or (name == "self" and self._identity):
+            if name in self._excluded or (name == "self" and name not in parameters):
                 continue
             if name in parameters and name != rest:
                 holder, hint = bound.arguments, self._hints[name]
@@ -164,6 +178,7 @@ class Tool:
                 holder[name] = decode.revise(holder.get(name) if name in own else None, own.get(name), wanted, hint)
             except decode.Undecodable:
                 raise InvalidArguments(f"{self.name} was not retried: the recorded {name!r} does not fit it.") from None
+        return bound
 
     def replayed(self, verdict: Verdict) -> Any:
         hint = self._hints["return"]
@@ -175,6 +190,22 @@ class Tool:
             return stored_results.read(verdict.result, hint)
         except decode.Undecodable as error:
             raise verdict.no_result("undecodable") from error
+
+    def already_done(self, verdict: Verdict) -> AlreadyDone:
+        """The exception for a `confirm`."""
+        try:
+            result, unavailable = self.replayed(verdict), None
+        except ResultUnavailable as error:
+            result, unavailable = None, error.reason
+        return AlreadyDone(
+            verdict.message,
+            result,
+            datetime.fromisoformat(verdict.document["when"]),
+            result_unavailable=unavailable,
+            effect=verdict.effect,
+            effects=verdict.effects,
+            receipt=verdict.receipt or "",
+        )
 
 
 def _innermost(function: Any) -> Any:

@@ -11,13 +11,12 @@ from typing import Any
 from urllib.parse import quote
 
 from acrfence._context import tracing
-from acrfence._errors import Denied, FenceError, FenceUnavailable, RequestRefused
-from acrfence._protocol import checks, request_bodies
+from acrfence._errors import Denied, FenceError, FenceUnavailable, InFlight, RequestRefused
+from acrfence._protocol import checks, privacy, request_bodies, stand_ins
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.client import Client
 from acrfence._protocol.declarations import Declaration
-from acrfence._protocol.leases import Lease
-from acrfence._protocol.privacy import Private
+from acrfence._protocol.leases import running_here
 from acrfence._protocol.steps import Step, Steps, sleep
 
 _log = logging.getLogger("acrfence")
@@ -30,6 +29,7 @@ _LONGEST_SILENCE_SECONDS = 800
 _ANALYSIS_POLL_SECONDS = 2
 _ANALYSIS_SECONDS = 120
 _LATE_PERMITS = 3
+_STILL_RUNNING = "This call was not run: an earlier attempt at the same action is still running. Try again later."
 
 
 def admit(client: Client, call: Call, *, hold_timeout: float = 0) -> Steps[Verdict]:
@@ -49,11 +49,7 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
         if verdict.kind in ("replay", "confirm"):
             return verdict
         if verdict.kind == "execute":
-            if (
-                verdict.lease is None
-                or verdict.lease.fresh
-                or (yield from _still_holds(client, verdict, verdict.lease))
-            ):
+            if (yield from _still_holds(client, verdict)):
                 return verdict
             if (late := late + 1) == _LATE_PERMITS:
                 raise FenceUnavailable("The fence answers too slowly: each permit had run out when it arrived.")
@@ -62,18 +58,21 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
             continue  # It never arrived, and has been withdrawn.
         if verdict.kind == "block":
             raise verdict.stopped()
-        if (attempt := verdict.attempt) and call.checks:
+        kind, attempt = "analysing" if verdict.reason == "analysing" else verdict.kind, verdict.attempt
+        doubted = attempt["effect"] if attempt else verdict.reason == "outcome_unknown" and verdict.effect
+        if doubted and running_here(doubted):
+            kind = "wait"  # Its lease lapsed while the fence was away. The next heartbeat takes the lease back.
+        elif attempt and call.checks:
             declared = verdict.declared if attempt["tool"] == call.tool else client.declarations.of(attempt["tool"])
             which, until = (attempt["effect"], attempt["number"]), time.monotonic() + client.wait_timeout
             if which in checked or not (yield from settle(client, attempt, declared, until, verdict.private)):
                 call = dataclasses.replace(call, checks=False)  # Asked so, the fence opens a review.
             checked.add(which)
             continue
-        kind = "analysing" if verdict.reason == "analysing" else verdict.kind
         deadline = deadlines.setdefault(kind, time.monotonic() + limits[kind])
         if time.monotonic() >= deadline:
-            raise verdict.stopped()
-        if verdict.kind == "hold" and verdict.review:
+            raise verdict.stopped(_STILL_RUNNING, InFlight) if kind == "wait" else verdict.stopped()
+        if kind != "wait" and verdict.review:
             yield from _await_review(client, verdict, verdict.review, deadline, silence)
             silence = min(silence * 2, _LONGEST_SILENCE_SECONDS)
         yield sleep(max(0.0, min(pause, deadline - time.monotonic())))
@@ -81,10 +80,15 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
 
 
 def settle(
-    client: Client, offered: Mapping[str, Any], declared: Declaration, deadline: float, private: Private | None = None
+    client: Client,
+    offered: Mapping[str, Any],
+    declared: Declaration,
+    deadline: float,
+    private: privacy.Private | None = None,
 ) -> Steps[bool]:
     """Run the check on an attempt that the fence offered, and post its finding. Returns whether the fence took one."""
-    if declared.check is None:
+    # A check that searched for a digest would find nothing, and so call a real action failed.
+    if declared.check is None or stand_ins.has_digest(offered["arguments"]):
         return False
     started = datetime.fromisoformat(offered["started"])
     attempt = checks.Attempt(offered["tool"], offered["effect"], offered["arguments"], offered.get("key"), started)
@@ -127,8 +131,10 @@ def answer(client: Client, review: str, timeout: float) -> Steps[Mapping[str, An
         yield sleep(0.05 if found else 1.0)
 
 
-def _still_holds(client: Client, verdict: Verdict, lease: Lease) -> Steps[bool]:
+def _still_holds(client: Client, verdict: Verdict) -> Steps[bool]:
     """Renew a permit that may have lapsed on its way here, or else give it back."""
+    if (lease := verdict.lease) is None or lease.fresh:
+        return True
     try:
         with suppress(FenceError):
             yield client.offload.step(lease.renew)

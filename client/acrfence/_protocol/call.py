@@ -13,10 +13,11 @@ from acrfence._errors import (
     Held,
     InFlight,
     InvalidArguments,
+    OnRepeat,
     ResultUnavailable,
     Stopped,
 )
-from acrfence._protocol import privacy, unseen
+from acrfence._protocol import privacy, receipts, stand_ins
 from acrfence._protocol.declarations import NOTHING, Declaration
 from acrfence._protocol.leases import Lease
 from acrfence._values import exact_json
@@ -27,7 +28,7 @@ Outcome = Literal["committed", "failed", "unknown"]
 # Characters of an earlier effect's arguments that a model is shown.
 _SHOWN_CHARACTERS = 300
 # The parts of a reply in which a private argument is given its value back.
-_RESTORED = ("result", "arguments", "attempt")
+_RESTORED = ("result", "arguments", "attempt", "notice")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,16 +49,21 @@ class Call:
     context: Mapping[str, Json] | None = field(default=None, repr=False)
     _: KW_ONLY
     request: str | None = None
+    reader: Literal["code", "model"] = "code"
+    # What a model wrote for `acrfence_repeat`, to get past a notice.
+    repeat: Json = field(default=None, repr=False)
+    on_repeat: OnRepeat | None = None
     view: Mapping[str, Json] = field(default_factory=dict)
     declared: Declaration | None = None
     # False once the tool's check has had its turn and found nothing.
     checks: bool = True
-    # The effect that a catch-up asks to have replayed.
-    catch_up: str | None = None
 
 
 class Verdict:
-    """`kind` is execute, replay, confirm, wait, hold or block. `outcome` is set once the call has been reported."""
+    """`kind` is execute, replay, confirm, wait, hold or block. `outcome` is set once the call has been reported.
+
+    `settles` marks a safe retry whose result is not this caller's. If its tool returns, keep nothing and ask again.
+    """
 
     def __init__(
         self,
@@ -73,7 +79,11 @@ class Verdict:
         self.kind: str = document.get("verdict", "")
         self.reason: str = document.get("reason", "")
         self.message: str = document.get("message", "")
+        self.notice: str = document.get("notice") or self.message
+        self.done: bool = document.get("done") is True
+        self.settles: bool = document.get("settles") is True
         self.effect: str | None = document.get("effect")
+        self.effects: list[str] = document.get("effects") or ([self.effect] if self.effect else [])
         self.receipt: str | None = document.get("receipt")
         self.result: Json = document.get("result")
         self.result_unavailable: str | None = document.get("result_unavailable")
@@ -90,6 +100,8 @@ class Verdict:
         self.permit_lapsed: bool = self.kind == "hold" and document.get("lapsed_permit") is True
         self.prior: list[dict[str, Any]] = document.get("prior") or []
         self.outcome: Outcome | None = None
+        # Whether the caller left before the tool's result came, and whether the fence has yet to hear of a success.
+        self.abandoned = self.success_unreported = False
         self.lease: Lease | None = None
         self.observed: Callable[[], Mapping[str, Json] | None] | None = None
         known = self.kind in ("execute", "replay", "confirm", "wait", "hold", "block")
@@ -117,9 +129,8 @@ class Verdict:
         if self.recorded_arguments is not None:
             filled = _fill(self.recorded_arguments, own)
             revised = {name: value for name, value in filled.items() if name not in own or own[name] != value}
-            for hidden in self.declared.private or ():
-                if privacy.is_digest(revised.get(hidden)):
-                    raise InvalidArguments(f"{self.call.tool} was not retried: the private {hidden!r} has changed.")
+            if stand_ins.has_digest(revised):
+                raise InvalidArguments(f"{self.call.tool} was not retried: a private argument has changed.")
         name = self.declared.key
         if (self.recorded_arguments or {}).get(name):
             return revised  # The first attempt ran before the key was declared, with a value of the caller's own.
@@ -133,20 +144,21 @@ class Verdict:
         return str(uuid4())
 
     def receipts_after(self, held: Sequence[str]) -> list[str]:
-        """The receipts to keep with the tool's result or error: the new one replaces those presented."""
-        if self.receipt is None:
-            return list(held)
-        presented = set(unseen.receipts(self.call.receipts))
-        kept = [each for each in held if each not in presented]
-        succeeded = self.outcome == "committed" or (self.kind == "replay" and self.document.get("state") != "unknown")
-        return [*(unseen.after(kept, self.effect, self.call.receipts) if succeeded else kept), self.receipt]
+        """The receipts to keep with the tool's result, its error or a notice: the new one replaces those presented."""
+        if self.abandoned or self.receipt is None:
+            return self.receipts_unseen(held)
+        kept = [*receipts.not_replaced(held, self.call.receipts), self.receipt]
+        in_doubt = self.document.get("state") == "unknown" or self.reason == "doubt"
+        if self.outcome == "committed" or (self.kind != "execute" and not in_doubt):
+            kept = receipts.after_seeing(kept, self.effects)
+        return [*kept, f"{receipts.SUCCEEDED}{self.effect}"] if self.success_unreported else kept
 
     def receipts_unseen(self, held: Sequence[str]) -> list[str]:
         """The receipts to keep if the caller was cancelled, or timed out, and will never get the tool's result."""
-        if self.receipt is None or self.effect is None:
+        if self.receipt is None or self.effect is None or self.settles:
             return list(held)
-        presented = set(unseen.receipts(self.call.receipts))
-        return [*(each for each in held if each not in presented), self.receipt, unseen.note(self.effect)]
+        kept = receipts.not_replaced(held, self.call.receipts)
+        return list(dict.fromkeys([*kept, self.receipt, receipts.UNSEEN + self.effect]))
 
     def stopped(self, sentence: str | None = None, kind: type[Stopped] | None = None) -> Stopped:
         """The exception for a `wait`, `hold` or `block`, with the earlier effects in its text."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,31 +10,42 @@ from functools import partial
 from typing import Any
 
 from acrfence._errors import FenceUnavailable, RequestRefused
-from acrfence._protocol import admitting, request_bodies
+from acrfence._protocol import admitting, leases, request_bodies
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.client import Client
 from acrfence._protocol.steps import Steps, sleep
 
 _log = logging.getLogger("acrfence")
 
+# A run waits this long for the fence. It is safe without its catch-up, since a repeat is still replayed or stopped.
+_ANSWER_SECONDS = 1
+
 
 @dataclass(frozen=True, slots=True)
 class MissedEffect:
-    """`state` is committed or unknown. `verdict` is the replay, with the result or the message, and the receipt."""
+    """`state` is committed or unknown. `verdict` has the result or the message, and the receipt.
+
+    `form` is "result", or else says why the model gets the message instead: "notice", "no_result" or "unknown".
+    """
 
     effect: str
     tool: str
     state: str
+    form: str
     arguments: Mapping[str, Any] = field(repr=False)
     request: str | None
-    mark: str | None
     at: datetime
     verdict: Verdict
+
+    @property
+    def notice(self) -> str | None:
+        """The text to show in place of the result, if the result is not to be shown."""
+        return None if self.form == "result" else self.verdict.message
 
 
 @dataclass(slots=True)
 class CaughtUp:
-    """The missed effects, oldest first, and the receipts to keep in place of those presented."""
+    """The missed effects, oldest first, and the receipts to keep if the model is shown every one of them."""
 
     effects: list[MissedEffect]
     receipts: list[str] = field(repr=False)
@@ -47,94 +57,71 @@ def catch_up(
     requests: Collection[str] | None = None,
     *,
     marked: bool = False,
+    tools: Collection[str] | None = None,
     wanted: Callable[[Mapping[str, Any]], bool] = lambda listed: True,
     usable: Callable[[MissedEffect], bool] = lambda missed: True,
 ) -> Steps[CaughtUp]:
-    """What cannot be fetched stays forgotten, so that a repeat of it is still replayed or held.
+    """The effects of `requests` (or of any) that this position has forgotten. An absent fence gives none.
 
-    So does an effect whose listing is not `wanted`, and every effect from the first that is not `usable`.
+    An effect stays forgotten if it is not `wanted`, and so does every effect from the first that is not `usable`.
     """
-    caught, turn = CaughtUp([], list(position.receipts)), secrets.token_hex(12)
+    caught = CaughtUp([], list(position.receipts))
     try:
-        for listed in (yield from _settled(client, position, requests, marked, wanted)):
-            call = dataclasses.replace(
-                position,
-                tool=listed["tool"],
-                arguments={},
-                receipts=tuple(caught.receipts),
-                path=(*position.path, (turn, listed["effect"])),
-                catch_up=listed["effect"],
-            )
-            if verdict := (yield from _replayed(client, call)):
-                if not usable(missed := _missed(listed, verdict)):
-                    break
-                caught.effects.append(missed)
-                caught.receipts = verdict.receipts_after(caught.receipts)
-                # The new receipt carries what was dropped. Sent again, it would drop what has just been caught up.
-                hidden = [effect for effect in position.view.get("hidden", ()) if effect != missed.effect]
-                position = dataclasses.replace(position, view={**position.view, "hidden": hidden, "dropped": ()})
+        listed = yield from _once_settled(client, position, requests, marked=marked, tools=tools)
     except (FenceUnavailable, RequestRefused) as error:
-        _log.warning("Thread %r was not fully caught up. %s", position.thread, error)
+        _log.warning("Thread %r was not caught up. %s", position.thread, error)
+        return caught
+    for each in filter(wanted, listed):
+        if not usable(missed := _missed(position, each)):
+            break
+        caught.effects.append(missed)
+        caught.receipts = missed.verdict.receipts_after(caught.receipts)
     return caught
 
 
 def listing(
-    client: Client, position: Call, requests: Collection[str] | None = None, **options: bool
+    client: Client, position: Call, requests: Collection[str] | None = None, **options: Any
 ) -> Steps[dict[str, Any]]:
-    """The fence's list of what a catch-up would fetch. It changes nothing."""
+    """The fence's reply to one catch-up request. `options` are further fields of that request."""
     if client.lenient:  # Observe mode changes no conversation, so there is nothing to wait for.
-        return {"effects": [], "more": False}
-    asked = {**client.declarations.for_catch_up(), **options}
-    body = partial(request_bodies.for_catch_up, position, requests=requests, options=asked)
-    return (yield from client.post_from(position, "/catch-ups", body))
+        return {"effects": []}
+    asked = {**client.declarations.for_catch_up(), **options, "requests": requests}
+    body = partial(request_bodies.for_catch_up, position, options=asked)
+    return (yield from client.post_from(position, "/catch-ups", body, within=_ANSWER_SECONDS))
 
 
-def _settled(
-    client: Client,
-    position: Call,
-    requests: Collection[str] | None,
-    marked: bool,
-    wanted: Callable[[Mapping[str, Any]], bool],
+def _once_settled(
+    client: Client, position: Call, requests: Collection[str] | None, **options: Any
 ) -> Steps[list[Mapping[str, Any]]]:
     """The missed effects, once those that are running have ended and those that are unknown have been checked."""
-    deadline, pause = time.monotonic() + client.wait_timeout, 0.05
+    deadline, pause, final = time.monotonic() + client.wait_timeout, 0.05, False
     checked: set[tuple[str, int]] = set()
     while True:
-        listed = yield from listing(client, position, requests, marked=marked)
-        effects, changed = list(filter(wanted, listed.get("effects", []))), False
-        for attempt in filter(None, (each.get("attempt") for each in effects)):
-            if (which := (attempt["effect"], attempt["number"])) not in checked and time.monotonic() <= deadline:
+        reply = yield from listing(client, position, requests, final=final, **options)
+        attempts, running = reply.get("attempts") or [], bool(reply.get("running"))
+        if final or not (attempts or running):
+            return list(reply.get("effects", ()))
+        for attempt in attempts:
+            if leases.running_here(attempt["effect"]):
+                running = True
+            elif (which := (attempt["effect"], attempt["number"])) not in checked and time.monotonic() < deadline:
                 checked.add(which)
-                changed |= yield from admitting.settle(
-                    client, attempt, client.declarations.of(attempt["tool"]), deadline
-                )
-        if changed:
-            continue
-        ended = [each for each in effects if each["state"] != "running"]
-        if len(ended) == len(effects) or time.monotonic() >= deadline:
-            return ended
-        yield sleep(max(0.0, min(pause, deadline - time.monotonic())))
-        pause = min(pause * 2, 1.0)
+                yield from admitting.settle(client, attempt, client.declarations.of(attempt["tool"]), deadline)
+        final = not running or time.monotonic() >= deadline
+        if not final:
+            yield sleep(max(0.0, min(pause, deadline - time.monotonic())))
+            pause = min(pause * 2, 1.0)
 
 
-def _replayed(client: Client, call: Call) -> Steps[Verdict | None]:
-    try:
-        verdict = yield from client.ask(call)
-    except RequestRefused as refusal:
-        if refusal.code != "not_missed":
-            raise
-        return None
-    return verdict if verdict.kind == "replay" else None
-
-
-def _missed(listed: Mapping[str, Any], verdict: Verdict) -> MissedEffect:
+def _missed(position: Call, listed: Mapping[str, Any]) -> MissedEffect:
+    call = dataclasses.replace(position, tool=listed["tool"])
     return MissedEffect(
         listed["effect"],
         listed["tool"],
-        verdict.document.get("state", "committed"),
-        verdict.document.get("arguments") or {},
+        listed["state"],
+        listed["form"],
+        listed.get("arguments") or {},
         listed.get("request"),
-        listed.get("mark"),
         datetime.fromisoformat(listed["at"]),
-        verdict,
+        Verdict(call, {**listed, "verdict": "replay", "reason": "caught_up"}),
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 from acrfence._errors import ConfigurationError
 from acrfence._protocol.offload import in_thread
+from acrfence._writes import unwatched
 
 _log = logging.getLogger("acrfence")
 
@@ -53,7 +54,8 @@ def run(check: Check, attempt: Attempt, seconds: float) -> Finding:
         return asyncio.run(asyncio.wait_for(found, seconds)) if inspect.isawaitable(found) else found
 
     try:
-        found = in_thread(to_the_end, daemon=True).result(seconds)
+        with unwatched():  # What a check sends is no part of an enclosing tool's action.
+            found = in_thread(to_the_end, daemon=True).result(seconds)
     except Exception as error:
         return _gave_up(attempt, error)
     return _valid(found, attempt)
@@ -61,10 +63,11 @@ def run(check: Check, attempt: Attempt, seconds: float) -> Finding:
 
 async def run_async(check: Check, attempt: Attempt, seconds: float) -> Finding:
     try:
-        async with asyncio.timeout(seconds):
-            found = await asyncio.wrap_future(in_thread(lambda: check(attempt), daemon=True))
-            if inspect.isawaitable(found):
-                found = await found
+        with unwatched():
+            async with asyncio.timeout(seconds):
+                found = await asyncio.wrap_future(in_thread(lambda: check(attempt), daemon=True))
+                if inspect.isawaitable(found):
+                    found = await found
     except Exception as error:
         return _gave_up(attempt, error)
     return _valid(found, attempt)

@@ -19,6 +19,7 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -26,8 +27,8 @@ from typing import Any
 from urllib.parse import quote
 
 from acrfence._context import monitor
-from acrfence._errors import FenceUnavailable, RequestRefused
-from acrfence._protocol import request_bodies, unseen
+from acrfence._errors import Blocked, FenceError, FenceUnavailable, InvalidArguments, RequestRefused
+from acrfence._protocol import privacy, receipts, request_bodies, stand_ins
 from acrfence._protocol.call import Call, Outcome, Verdict
 from acrfence._protocol.declarations import Declarations
 from acrfence._protocol.http import Http, signed_body
@@ -35,7 +36,6 @@ from acrfence._protocol.keys import AgentKey
 from acrfence._protocol.leases import Lease, Renewer, moment
 from acrfence._protocol.offload import Offload
 from acrfence._protocol.outbox import Outbox
-from acrfence._protocol.privacy import Private
 from acrfence._protocol.spool import Spool
 from acrfence._protocol.steps import Step, Steps
 from acrfence._protocol.trial import Trial
@@ -68,9 +68,8 @@ class Client:
         self.url, self.key_id = self._http.url, key.id
         self._retry_for, self.wait_timeout, self.timeout = retry_for, wait_timeout, timeout
         self._background, self._error_messages, self._digest_key = background, error_messages, digest_key
-        files = Spool(spool, key.id)
-        self._outbox = Outbox(self._http, files, self.offload, retry_for)
-        self._trial = Trial(files) if trial else None
+        self._outbox = Outbox(self._http, Spool(spool, key.id), self.offload, retry_for)
+        self._trial = Trial() if trial else None
         self._renewer = Renewer()
         # Reports that cancelled callers left to be made, each with its thread, whose next call waits for them.
         self._left_behind: dict[Future[None], str] = {}
@@ -78,8 +77,18 @@ class Client:
 
     @property
     def lenient(self) -> bool:
-        """Whether a call that cannot be put to the fence runs all the same."""
+        """Whether the fence is known to stop nothing, so that no call need wait for it."""
         return self._trial is not None and self._trial.on
+
+    def excuses(self) -> Steps[bool]:
+        """Whether a call that cannot be put to the fence runs all the same, as it does in a trial."""
+        if not (self._trial and self._trial.worth_claiming):
+            return False
+        body = request_bodies.for_catch_up(Call("trial", "", {}), (), {"trial": True})
+        send = partial(self._http.send, "POST", "/catch-ups", body, retry_until=self._retry_until())
+        with suppress(FenceError):
+            yield self.offload.step(partial(self._trial.claim, send))
+        return self.lenient
 
     def ask(self, call: Call) -> Steps[Verdict]:
         """One verdict, of any kind."""
@@ -87,7 +96,13 @@ class Client:
         if pending and not self.lenient:  # Until a permit is given back, the fence takes it for a forgotten effect.
             yield self.offload.step(partial(wait, pending, self.timeout))
         asking = partial(self._ask, call, self._retry_until())
-        verdict: Verdict = yield self.offload.step(asking, partial(self._give_back, call.thread))
+        try:
+            verdict: Verdict = yield self.offload.step(asking, partial(self._give_back, call.thread))
+        except (Blocked, InvalidArguments, RequestRefused) as error:
+            if not (yield from self.excuses()):
+                raise
+            _log.warning("A call runs without the fence, as a trial allows. %s", error)
+            return Verdict.unfenced(call, self.declarations.of(call.tool, call.declared))
         return verdict
 
     def post(self, route: str, body: bytes) -> Steps[dict[str, Any]]:
@@ -96,12 +111,23 @@ class Client:
         )
         return reply
 
-    def post_from(self, position: Call, route: str, body: Callable[[list[str]], bytes]) -> Steps[dict[str, Any]]:
-        """Post what `body` makes of this position's receipts, after any reports that its thread has waiting."""
-        until = self._retry_until()
-        reply: dict[str, Any] = yield self.offload.step(
-            lambda: self._http.send("POST", route, body(self._presented(position, until)), retry_until=until)
-        )
+    def post_from(
+        self, position: Call, route: str, body: Callable[[list[str]], bytes], within: float | None = None
+    ) -> Steps[dict[str, Any]]:
+        """Post what `body` makes of this position's receipts, after any reports that its thread has waiting.
+
+        With `within`, it tries once and gives up after so many seconds.
+        """
+        until = 0 if within else self._retry_until()
+
+        def send() -> dict[str, Any]:
+            sent = body(self._presented(position, until))
+            return self._http.send("POST", route, sent, retry_until=until, timeout=within)
+
+        try:
+            reply: dict[str, Any] = yield self.offload.step_within(send, within) if within else self.offload.step(send)
+        except TimeoutError:
+            raise FenceUnavailable(f"The fence at {self.url} did not answer in time.") from None
         return reply
 
     def report(self, verdict: Verdict, outcome: Outcome, result: Any = None, **details: Any) -> Steps[None]:
@@ -159,35 +185,38 @@ class Client:
         self._http.close()
 
     def _retry_until(self) -> float:
-        return time.monotonic() + self._retry_for
+        return time.monotonic() + (0 if self.lenient else self._retry_for)
 
     def _ask(self, call: Call, retry_until: float) -> Verdict:
-        if self._trial is None:
-            return self._post_call(call, retry_until, False)
-        verdict = self._trial.ask(partial(self._post_call, call, retry_until))
-        return verdict or Verdict.unfenced(call, self.declarations.of(call.tool, call.declared))
-
-    def _post_call(self, call: Call, retry_until: float, trial: bool) -> Verdict:
-        declared, body = self.declarations.of(call.tool, call.declared), None
+        declared = self.declarations.of(call.tool, call.declared)
         declared.require_in(call.schema, call.tool)
-        private = Private(self._digest_key, declared.private, call.arguments) if declared.private else None
-        try:
+        stand_ins.refuse(call.arguments, declared.private or ())
+        private = privacy.Private(self._digest_key, declared.private, call.arguments) if declared.private else None
+        body = b""
+
+        def send(trial: bool) -> dict[str, Any]:
+            nonlocal body
             body = request_bodies.for_call(call, self._presented(call, retry_until), declared, private, trial=trial)
-            asked = moment()
-            verdict = Verdict(call, self._http.send("POST", "/calls", body, retry_until=retry_until), declared, private)
+            return self._http.send("POST", "/calls", body, retry_until=retry_until)
+
+        asked = moment()
+        try:
+            reply = self._trial.ask(send) if self._trial else send(False)
+            if reply is None:  # The tool runs, so a permit that the fence may yet grant must not be withdrawn.
+                return Verdict.unfenced(call, declared)
+            verdict = Verdict(call, reply, declared, private)
         except RequestRefused:
             raise
         except BaseException as error:
-            # The fence may yet grant a permit that nobody has. In a trial the tool runs, so it must not be withdrawn.
-            if body and not (trial or call.catch_up) and getattr(error, "_received", True):
+            if body and getattr(error, "_received", True):  # The fence may yet grant a permit that nobody has.
                 self._outbox.withdraw(call.thread, body)
-            if isinstance(error, FenceUnavailable) and not trial:
+            if isinstance(error, FenceUnavailable):
                 error.args = (f"{call.tool} was not run. {error}",)
             raise
-        if verdict.permit_lapsed and not trial:
+        if verdict.permit_lapsed:
             self._outbox.withdraw(call.thread, body)
         if verdict.kind == "execute" and verdict.effect and verdict.receipt:
-            seconds = float(verdict.document.get("lease_seconds", 30))
+            seconds = float(reply.get("lease_seconds", 30))
             verdict.lease = Lease(self._http, verdict.effect, verdict.receipt, seconds, asked)
             self._renewer.add(verdict.lease)
         return verdict
@@ -195,22 +224,23 @@ class Client:
     def _presented(self, call: Call, retry_until: float) -> list[str]:
         """Deliver the thread's waiting reports, and give the call's receipts: merged, if they are too many to send."""
         self._outbox.flush(call.thread, call.receipts, retry_until)
-        receipts, most = unseen.receipts(call.receipts), request_bodies.LIST_ITEMS
-        while len(receipts) > most:
-            body = signed_body({"thread": call.thread, "receipts": receipts[:most]})
-            receipts[:most] = [self._http.send("POST", "/receipts", body, retry_until=retry_until)["receipt"]]
-        return receipts
+        presented, most = receipts.proper(call.receipts), request_bodies.LIST_ITEMS
+        while len(presented) > most:
+            body = signed_body({"thread": call.thread, "receipts": presented[:most]})
+            presented[:most] = [self._http.send("POST", "/receipts", body, retry_until=retry_until)["receipt"]]
+        return presented
 
     def _report(self, verdict: Verdict, outcome: Outcome, result: Any = None, **details: Any) -> None:
         if (lease := verdict.lease) is None:
             return
         thread, end_lease, behind = verdict.call.thread, partial(self._renewer.discard, lease), False
+        verdict.success_unreported = outcome == "committed" and not details.get("lost_write")
         try:
             body = request_bodies.for_report(verdict, outcome, result, self._error_messages, **details)
             if behind := self._background or self.lenient:
                 self._outbox.report_behind(thread, lease.effect, body, lease.receipt, end_lease)
-            else:
-                self._outbox.report(thread, lease.effect, body)
+            elif self._outbox.report(thread, lease.effect, body):
+                verdict.success_unreported = False
         finally:
             if not behind:
                 end_lease()

@@ -5,9 +5,9 @@ import inspect
 import math
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack, get_args
 
-from acrfence._errors import ConfigurationError
+from acrfence._errors import ConfigurationError, OnRepeat
 from acrfence._protocol.checks import Check
 from acrfence._values.exact_json import Json
 
@@ -25,9 +25,11 @@ class Options(TypedDict, total=False):
     not_performed: ExceptionTypes | None
     errors: Errors | None
     key: str | None
+    key_lasts: float | None
     check: Check | None
     settle: float | None
     private: Collection[str] | None
+    on_repeat: OnRepeat | None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -38,9 +40,11 @@ class Declaration:
     not_performed: ExceptionTypes | None = None
     errors: Errors | None = None
     key: str | None = None
+    key_lasts: float | None = None
     check: Check | None = None
     settle: float | None = None
     private: Collection[str] | None = None
+    on_repeat: OnRepeat | None = None
 
     @classmethod
     def checked(cls, **options: Unpack[Options]) -> "Declaration":
@@ -69,8 +73,10 @@ class Declaration:
             raise TypeError(f"private= takes the names of parameters, not {self.private!r}.")
         if self.check is not None and not _takes_an_attempt(self.check):
             raise TypeError(f"check= takes a function whose one argument is an Attempt, not {self.check!r}.")
-        if self.settle is not None and not (type(self.settle) in (int, float) and 0 <= self.settle < math.inf):
-            raise ValueError(f"settle= must be a number of seconds that is not negative, not {self.settle!r}.")
+        for name, seconds in (("settle", self.settle), ("key_lasts", self.key_lasts)):
+            if seconds is not None and not (type(seconds) in (int, float) and 0 <= seconds < math.inf):
+                raise ValueError(f"{name}= must be a number of seconds that is not negative, not {seconds!r}.")
+        check_on_repeat(self.on_repeat)
 
     def over(self, other: "Declaration") -> "Declaration":
         """These options, and those of `other` where these are unsaid."""
@@ -100,6 +106,8 @@ class Declaration:
         sent: dict[str, Json] = {"idempotent": True} if self.idempotent else {}
         if self.key:
             sent["key"] = self.key
+        if self.key_lasts is not None:
+            sent["key_lasts"] = int(self.key_lasts)
         if self.check:
             sent |= {"check": True, "settle": self.settle_seconds}
         return sent
@@ -139,6 +147,12 @@ class Declarations:
             "checks": {pattern: each.settle_seconds for pattern, each in known.items() if each.check},
             "idempotent": [pattern for pattern, each in known.items() if each.idempotent],
         }
+
+
+def check_on_repeat(choice: OnRepeat | None) -> OnRepeat | None:
+    if choice not in (None, *get_args(OnRepeat)):
+        raise ConfigurationError(f"on_repeat must be 'confirm', 'replay' or 'run', not {choice!r}.")
+    return choice
 
 
 def not_taken(tool: str, name: str) -> ConfigurationError:

@@ -25,6 +25,10 @@ class DisabledClient(Client):
         super().__init__("http://disabled.invalid", key, Path(), timeout=1, retry_for=0, wait_timeout=0)
         _say_so()
 
+    def excuses(self) -> Steps[bool]:
+        yield from ()
+        return True
+
     def restored(self, thread: str, since: datetime | None = None) -> Steps[None]:
         yield from ()
 

@@ -16,6 +16,7 @@ from acrfence._errors import ConfigurationError, FenceUnavailable, RequestRefuse
 from acrfence._protocol import connections
 from acrfence._values import exact_json
 from acrfence._values.exact_json import Json
+from acrfence._writes import unwatched
 
 _RETRYABLE = frozenset({408, 429, 500, 502, 503, 504})
 _API = "/api/v1"
@@ -109,7 +110,7 @@ class Http:
             if not (authorization.isascii() and authorization.isprintable()):  # http.client's error would quote it.
                 raise OSError("the request's authorization has characters that HTTP forbids")
             request = partial(self._request, method, route, body, authorization, timeout or self.timeout)
-            with monitor.unseen():
+            with monitor.unseen(), unwatched():
                 try:
                     with connections.doubting(again):
                         response = request()

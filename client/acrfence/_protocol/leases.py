@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import threading
 import time
 import weakref
@@ -14,6 +15,12 @@ _log = logging.getLogger("acrfence")
 
 # Seconds without a lease after which the thread ends. The next lease starts another.
 _IDLE_SECONDS = 30
+
+
+# The leases of all the fences in this process, by receipt, until their outcomes are reported.
+_RUNNING: "weakref.WeakValueDictionary[str, Lease]" = weakref.WeakValueDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_RUNNING.clear)
 
 
 def moment() -> tuple[float, float]:
@@ -50,6 +57,11 @@ class Lease:
         return not self.lapsed and age < self.seconds * 2 / 3
 
 
+def running_here(effect: str | None) -> bool:
+    """Whether this process, under any `Fence`, holds a permit for the effect and has yet to report on it."""
+    return any((lease := held()) and lease.effect == effect for held in _RUNNING.valuerefs())
+
+
 class Renewer:
     """Holds leases weakly, so a permit that is dropped without a report lapses."""
 
@@ -65,6 +77,7 @@ class Renewer:
     def add(self, lease: Lease) -> None:
         with self._changed:
             self._leases.add(lease)
+            _RUNNING[lease.receipt] = lease
             if lease.due < self._wake_at:  # Most calls end before any renewal, and never wake the thread.
                 self._wake_at = lease.due
                 self._changed.notify()
@@ -75,6 +88,7 @@ class Renewer:
     def discard(self, lease: Lease) -> None:
         with self._changed:
             self._leases.discard(lease)
+            _RUNNING.pop(lease.receipt, None)
 
     def _run(self) -> None:
         while self._sleep():

@@ -50,6 +50,10 @@ class Offload:
     def step(self, work: Callable[[], T], abandon: Callable[[Future[T]], None] | None = None) -> Step:
         return Step(work, partial(self.run, work, abandon))
 
+    def step_within(self, work: Callable[[], T], seconds: float) -> Step:
+        """A step that raises TimeoutError after `seconds`, and leaves the work to end by itself."""
+        return Step(lambda: self.start(work).result(seconds), lambda: asyncio.wait_for(self.run(work), seconds))
+
     async def poll(self, request: Callable[[float], T], seconds: float) -> T:
         if not self._polls.acquire(blocking=False):
             await asyncio.sleep(min(seconds, 2))

@@ -49,8 +49,8 @@ class Outbox:
         self._reporting: dict[str, threading.Event] = {}
         self._resting: dict[Entry, float] = {}
 
-    def report(self, thread: str, effect: str, body: bytes) -> None:
-        """Never raises an Exception."""
+    def report(self, thread: str, effect: str, body: bytes) -> bool:
+        """Whether the report was delivered, and not spooled. Never raises an Exception."""
         entry, finished = Entry.new(thread, Kind.REPORT), False
         try:
             with suppress(FenceError):
@@ -59,6 +59,7 @@ class Outbox:
             if not finished:
                 _log.warning("The outcome of effect %s is spooled until the fence takes it.", effect)
                 self._spool.keep(entry, effect, body)
+        return finished
 
     def report_behind(self, thread: str, effect: str, body: bytes, receipt: str, then: Callable[[], None]) -> None:
         """Write the report to the spool and return. Another thread delivers it, and calls `then`."""

@@ -1,12 +1,13 @@
 """The bodies that an agent signs."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from acrfence._context import tracing
 from acrfence._errors import InvalidArguments
-from acrfence._protocol import unseen
+from acrfence._protocol import receipts
 from acrfence._protocol.call import Call, Outcome, Verdict
 from acrfence._protocol.checks import Happened, NotHappened
 from acrfence._protocol.declarations import Declaration
@@ -23,45 +24,52 @@ _log = logging.getLogger("acrfence")
 _BODY_BYTES = 8 * 1024 * 1024
 # The fence's limit on each list of a position.
 LIST_ITEMS = 1000
+# The fence's limit on a name.
+_NAME_CHARACTERS = 256
 
 
-def position(call: Call, receipts: Sequence[str]) -> dict[str, Json]:
-    """`receipts` stand for the call's own, which may be too many to send."""
-    path = [{"turn": turn, "call": call_id} for turn, call_id in call.path]
-    hidden, overtaken = unseen.effects(call.receipts)
-    view = {"request": call.request, **call.view}
-    for name, effects in (("hidden", hidden), ("overtaken", overtaken)):
-        view[name] = [*view.get(name, ()), *effects]
+def position(call: Call, presented: Sequence[str]) -> dict[str, Json]:
+    """`presented` stand for the call's own receipts, which may be too many to send."""
+    view = {
+        "request": call.request,
+        "reader": call.reader,
+        **call.view,
+        "unreceived": [*call.view.get("unreceived", ()), *receipts.unseen(call.receipts)],
+        "succeeded": [*call.view.get("succeeded", ()), *receipts.succeeded(call.receipts)],
+    }
     said = {name: each[-LIST_ITEMS:] if isinstance(each, list | tuple) else each for name, each in view.items() if each}
-    return {"receipts": list(receipts), "complete": call.complete, "path": path, **said}
+    path = [{"turn": turn, "call": call_id} for turn, call_id in call.path]
+    return {"receipts": presented, "complete": call.complete, "path": path, **said}
 
 
-def for_catch_up(
-    call: Call, receipts: Sequence[str], requests: Collection[str] | None, options: Mapping[str, Json]
-) -> bytes:
-    fields = {"thread": call.thread, "position": position(call, receipts)}
-    fields |= {name: value for name, value in options.items() if value}
-    return signed_body(fields if requests is None else {**fields, "requests": list(requests)[-LIST_ITEMS:]})
+def for_catch_up(call: Call, presented: Sequence[str], options: Mapping[str, Any]) -> bytes:
+    fields = {"thread": call.thread, "position": position(call, presented)}
+    for name, value in options.items():
+        if name in ("requests", "tools") and value is not None:  # An empty list means none, and no list means any.
+            fields[name] = list(value)[-LIST_ITEMS:]
+        elif value:
+            fields[name] = value
+    return signed_body(fields)
 
 
 def for_call(
-    call: Call, receipts: Sequence[str], declared: Declaration, private: Private | None, *, trial: bool = False
+    call: Call, presented: Sequence[str], declared: Declaration, private: Private | None, *, trial: bool = False
 ) -> bytes:
-    # What the caller wrote for a key that the fence fills is never used, so it is no part of the action.
+    # The tool never gets what the caller wrote for a key that the fence fills, so that is no part of the action.
     arguments = {name: value for name, value in call.arguments.items() if name != declared.key}
     arguments |= private.digests if private else {}
     fields: dict[str, Json] = {
         "thread": call.thread,
         "tool": call.tool,
         "arguments": arguments,
-        "position": position(call, receipts),
+        "position": position(call, presented),
     }
+    if call.reader == "model":
+        fields["repeat"] = call.repeat if _is_name(call.repeat) else ""
     if sent := declared.as_sent():
         fields["declared"] = sent if call.checks else {**sent, "check": False}
-    if trial:
-        fields["trial"] = True
-    if call.catch_up:
-        fields["catch_up"] = call.catch_up
+    options = {"on_repeat": declared.on_repeat or call.on_repeat, "own_key": _own_key(call, declared), "trial": trial}
+    fields |= {name: value for name, value in options.items() if value}
     trace_id = tracing.trace_id()
     try:
         body = signed_body(fields, {**(call.context or {}), "trace_id": trace_id} if trace_id else call.context)
@@ -75,6 +83,20 @@ def for_call(
     return body
 
 
+def _own_key(call: Call, declared: Declaration) -> str | None:
+    """The key that the caller wrote. If it writes that key again for the same action, the tool's key stays too."""
+    if not (declared.key and (key := call.arguments.get(declared.key))):
+        return None
+    described = call.schema.get("properties", {}).get(declared.key) if isinstance(call.schema, Mapping) else None
+    if isinstance(described, Mapping) and described.get("default") == key:
+        return None
+    return str(key) if _is_name(key) else hashlib.sha256(ascii(key).encode()).hexdigest()
+
+
+def _is_name(value: Json) -> bool:
+    return isinstance(value, str) and len(value) <= _NAME_CHARACTERS and value.isprintable()
+
+
 def for_report(
     verdict: Verdict,
     outcome: Outcome,
@@ -82,12 +104,18 @@ def for_report(
     error_messages: bool,
     *,
     error: bool = False,
+    lost_write: bool = False,
     cause: Mapping[str, Json] | None = None,
     context: Mapping[str, Json] | None = None,
     to_json: ToJson | None = None,
 ) -> bytes:
-    """`result` is JSON, or `to_json` makes it so. `error` says that the tool itself signalled the `unknown`."""
+    """`result` is JSON, or `to_json` makes it so. `error` says that the tool itself signalled the `unknown`.
+
+    `lost_write` says that the tool returned, although its last write got no answer.
+    """
     fields: dict[str, Json] = {"receipt": verdict.receipt, "outcome": outcome}
+    if lost_write:
+        fields["lost_write"] = True
     if error:
         fields |= {"error": True} | ({"errors": verdict.declared.errors} if verdict.declared.errors else {})
     if cause:

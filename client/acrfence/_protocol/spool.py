@@ -72,7 +72,7 @@ class Spool:
         record = b"\n".join((_FORMAT, effect.encode(), body))
         try:
             with monitor.unseen():
-                self.write(entry.name, record, flush=flush)
+                self._write(entry.name, record, flush=flush)
         except OSError as error:
             _log.warning("Cannot write to %s (%s), so a %s is kept in memory only.", self.directory, error, entry.kind)
             self._unwritten[entry] = record
@@ -105,7 +105,7 @@ class Spool:
         if self._unwritten.pop(entry, None) is None:
             (self.directory / entry.name).unlink(missing_ok=True)
 
-    def write(self, name: str, content: bytes, *, flush: bool) -> None:
+    def _write(self, name: str, content: bytes, *, flush: bool) -> None:
         """Make a file whole or not at all. Raises OSError."""
         try:
             self._check_private()

@@ -1,76 +1,75 @@
-"""A safe trial: while the fence only observes an agent, the agent's tools do not wait for a fence that is away."""
+"""A trial: while the fence only observes an agent, the agent's tools run even if the fence is away.
+
+Only the fence knows whether it enforces an agent. So a process fails open only on the fence's own recent word, given to
+that process. One that has just started, or has never got an answer, fails closed.
+"""
 
 import logging
+import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
+from typing import Any
 
-from acrfence._errors import FenceUnavailable, InvalidArguments, RequestRefused
-from acrfence._protocol.call import Verdict
-from acrfence._protocol.offload import in_thread
-from acrfence._protocol.spool import Spool
+from acrfence._errors import FenceUnavailable, RequestRefused
 
 _log = logging.getLogger("acrfence")
 
-# The longest that a call waits for the fence, and for how long after a failure the fence is not asked at all.
-_WAIT_SECONDS = 1
+# Seconds after a failure in which tools run without trying the fence.
 _REST_SECONDS = 10
 # Seconds between the claims of a trial that has been refused, in case the agent is observed again.
 _CLAIM_AGAIN_SECONDS = 300
-# An empty file in the spool, so that a restarted process does not fail open for an agent that is known to be enforced.
-_ENFORCED = "enforced"
 
 
 class Trial:
-    def __init__(self, spool: Spool) -> None:
-        self._spool, self._marker = spool, spool.directory / _ENFORCED
-        self._refused = False  # Stands in for a marker that could not be written.
-        self._away_until = self._claim_again_at = 0.0
+    """Its times are by the wall clock, since the monotonic one stands still while a serverless host is frozen."""
+
+    def __init__(self) -> None:
+        self._allowed_at = self._refused_at = self._away_at = -math.inf
+        self._allowed_seconds = 0.0
 
     @property
     def on(self) -> bool:
-        """False from when the fence refuses the trial until it allows it again."""
-        try:
-            return not (self._refused or self._marker.exists())
-        except OSError:
-            return True
+        """Whether a call may run without a permit."""
+        return _within(self._allowed_at, self._allowed_seconds)
 
-    def ask(self, ask: Callable[[bool], Verdict]) -> Verdict | None:
-        """The fence's verdict, or None if the tool is to run without one. `ask` is told whether to claim the trial."""
-        if self.on:
-            if time.monotonic() < self._away_until:
-                return None
+    @property
+    def worth_claiming(self) -> bool:
+        """False for a while after a refusal, since each refused claim costs a call one more round trip."""
+        return not _within(self._refused_at, _CLAIM_AGAIN_SECONDS)
+
+    def ask(self, send: Callable[[bool], dict[str, Any]]) -> dict[str, Any] | None:
+        """The reply to a call, or None if its tool is to run without one. `send` is told whether to claim the trial."""
+        if self.worth_claiming:
             try:
-                return in_thread(lambda: self._claim(ask), daemon=True).result(_WAIT_SECONDS)
-            except (TimeoutError, FenceUnavailable) as error:
-                self._away_until = time.monotonic() + _REST_SECONDS
-                why = str(error.__cause__ or error) or "it is too slow"
-                _log.warning("For %d seconds, tools run without the fence, as a trial allows: %s", _REST_SECONDS, why)
-                if self.on:
-                    return None
-            except (InvalidArguments, RequestRefused) as error:
-                if self.on and getattr(error, "status", 400) not in (401, 403):
-                    _log.warning("A call runs without the fence, as a trial allows. %s", error)
-                    return None
-        elif time.monotonic() >= self._claim_again_at:
-            with suppress(RequestRefused):
-                verdict = self._claim(ask)
-                self._refused = False
-                with suppress(OSError):
-                    self._marker.unlink(missing_ok=True)
-                return verdict
-        return ask(False)
+                return self.claim(partial(send, True))
+            except RequestRefused as refusal:
+                if refusal.code != "not_observing":
+                    raise
+        return send(False)
 
-    def _claim(self, ask: Callable[[bool], Verdict]) -> Verdict:
-        """A refusal counts even if it comes after the caller has stopped waiting."""
+    def claim(self, send: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+        """Send a request that an enforcing fence refuses. Gives None if the fence is away and the trial is on."""
+        if self.on and _within(self._away_at, _REST_SECONDS):
+            return None
+        asked = time.time()
         try:
-            return ask(True)
+            reply = send()
+        except FenceUnavailable as error:
+            if not self.on:
+                raise
+            self._away_at, why = time.time(), error.__cause__ or f"HTTP {error.status}"
+            _log.warning("For %d seconds, tools run without the fence, as a trial allows: %s", _REST_SECONDS, why)
+            return None
         except RequestRefused as refusal:
-            if refusal.code == "not_observing":
-                self._claim_again_at = time.monotonic() + _CLAIM_AGAIN_SECONDS
-                _log.warning("The fence enforces this agent, so its trial is over: without a permit nothing runs.")
-                try:
-                    self._spool.write(_ENFORCED, b"", flush=True)
-                except OSError:
-                    self._refused = True
+            if refusal.code == "not_observing" or refusal.status in (401, 403):
+                self._allowed_seconds, self._refused_at = 0, time.time()
+                _log.warning("The trial is over, so without a permit nothing runs. %s", refusal)
             raise
+        if asked > self._refused_at:  # A reply that crossed with a refusal is out of date.
+            self._allowed_at, self._allowed_seconds = asked, float(reply.get("trial_seconds", 0))
+        return reply
+
+
+def _within(moment: float, seconds: float) -> bool:
+    return 0 <= time.time() - moment < seconds

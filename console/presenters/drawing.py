@@ -69,7 +69,7 @@ class Card:
     y: int
     call: ThreadCall
     tool: str
-    gist: Gist
+    title: str  # the whole tool and gist, for a tooltip
     lines: list[str]
     status: str
     tone: str
@@ -160,7 +160,7 @@ def _card(call: ThreadCall, gist: Gist) -> Card:
     elif review and entry.review_id and not call.has_receipt and (ending := words.ending(review)) in _ENDED:
         status, tone = _ENDED["erased" if ending == "closed" and call.erased else ending]
     tool, lines = shorten(spell_out(entry.tool), 23), [shorten(spell_out(line), 34) for line in gist.lines]
-    return Card(_x(call.run), _y(call), call, tool, gist, lines, status, tone, _url(call))
+    return Card(_x(call.run), _y(call), call, tool, f"{entry.tool} {gist}", lines, status, tone, _url(call))
 
 
 def _url(call: ThreadCall) -> str:

@@ -79,7 +79,7 @@ class Gist:
     def lines(self) -> tuple[str, str]:
         """For a narrow place. The amount and what sets the call apart each start a line, so neither is cut off."""
         first = _DOT.join(self.values) if len(self.values) == 2 else self.amount or self.payee
-        head, *tail = [*filter(None, (first, self.differences)), *self.rest] or [""]
+        head, *tail = [*filter(None, (first, self.differences)), *(() if first and self.apart else self.rest)] or [""]
         return head, ", ".join(tail)
 
 

@@ -38,7 +38,7 @@ def cautions(old: Json, new: Json) -> list[str]:
         for name, value in rules.items():
             added = [item for item in value if item not in was.get(name, ())] if isinstance(value, list) else [value]
             if value != was.get(name):
-                found += [f"`{tool}`: {caution}" for item in added if (caution := caution_about(name, item))]
+                found += [f"In `{tool}`: {caution}" for item in added if (caution := caution_about(name, item))]
     return found
 
 

@@ -11,8 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from acrfence import AlreadyDone
 from acrfence._protocol.client import Client
-from acrfence_site.testing.findings import DrillFailed, Finding, Hold, Report, Unsteady, remedy, unsteady_arguments
+from acrfence_site.testing.findings import (
+    DrillFailed,
+    Finding,
+    Hold,
+    Notice,
+    Report,
+    Unsteady,
+    remedy,
+    unsteady_arguments,
+)
 from acrfence_site.testing.trial import Fault, Trial, copy_of
 
 NewTenant = Callable[[], AbstractContextManager[Callable[[Client], None]]]
@@ -138,6 +148,7 @@ def _judge_undisturbed(usual: _Ending, again: _Ending, unsteady: Unsteady) -> Re
     forks = {(stop.call.tool, stop.error.reason) for stop in trial.stops if stop.error.reason in _FORKS}
     report.mistakes += [Finding(_UNDISTURBED, _DROPPED_RECEIPTS.format(tool)) for tool, _ in sorted(forks)]
     _add_holds(_UNDISTURBED, trial, forks, unsteady, report)
+    report.notices += [Notice(_UNDISTURBED, *notice) for notice in sorted(_notices(trial))]
     for replay in trial.replays:
         what = f"{replay.call.tool} did not run, and got an earlier call's result. Pass each call the newest receipts."
         report.swallowed.append(Finding(_UNDISTURBED, what))
@@ -159,21 +170,28 @@ def _judge(name: str, ending: _Ending, usual: _Ending, unsteady: Unsteady, repor
     trial = ending.trial
     report.trials += 1
     _add_holds(name, trial, {(stop.call.tool, stop.error.reason) for stop in usual.trial.stops}, unsteady, report)
+    notices = _notices(trial) - _notices(usual.trial)
+    report.notices += [Notice(name, *notice) for notice in sorted(notices)]
+    explained = trial.stops or isinstance(ending.error, AlreadyDone)
     mistakes = [
         trial.kept_receipts and _KEPT_RECEIPTS,
         trial.renamed and _RENAMED.format(trial.renamed),
         not trial.struck and "the run did not reach that effect.",
-        ending.error and not trial.stops and f"the agent ended in {ending.error!r}.",
+        ending.error and not explained and f"the agent ended in {ending.error!r}.",
     ]
     report.mistakes += [Finding(name, what) for what in mistakes if isinstance(what, str)]
     for action in ending.actions - usual.actions:
         what = f"{action} was done {ending.actions[action]} times, not {usual.actions[action]}."
         report.duplicates.append(Finding(name, what))
-    # An agent that was shown a hold or a timeout, and stopped there, was not told that the rest was done.
-    told = trial.stops or ending.error or (trial.fault is Fault.LOST and not trial.replays)
+    # An agent that was shown a hold, a notice or a timeout, and stopped there, was not told that the rest was done.
+    told = trial.stops or notices or ending.error or (trial.fault is Fault.LOST and not trial.replays)
     for action in () if told else usual.actions - ending.actions:
         what = f"{action} was done {ending.actions[action]} times, not {usual.actions[action]}, and nothing said so."
         report.swallowed.append(Finding(name, what))
+
+
+def _notices(trial: Trial) -> set[tuple[str, str]]:
+    return {(verdict.call.tool, verdict.reason) for verdict in trial.notices}
 
 
 def _add_holds(name: str, trial: Trial, expected: set[tuple[str, str]], unsteady: Unsteady, report: Report) -> None:

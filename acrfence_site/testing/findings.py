@@ -8,7 +8,7 @@ from acrfence_site.testing.trial import Stop, Trial
 
 Unsteady = set[tuple[str, str]]  # (tool, argument)
 
-_CATCH_UP = "catch_up=True on the adapter, or thread.missed() in a loop of your own, so that the call is not made again"
+_CATCH_UP = "leave the adapter's catch-up on, or call thread.missed() in a loop of your own"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +33,25 @@ class Hold:
         return f"{self.trial}: {self.tool} was stopped ({self.reason}). To remove this: {self.remedy}."
 
 
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A call that did not run, and whose caller was told why. `reason` is `repeat` or `doubt`."""
+
+    trial: str
+    tool: str
+    reason: str
+
+    def __str__(self) -> str:
+        earlier = "may have acted before it failed" if self.reason == "doubt" else "had succeeded"
+        return (
+            f"{self.trial}: {self.tool} did not run, and its caller was told that an earlier call {earlier}. "
+            "What follows is the caller's choice, and a real model may choose otherwise than a script."
+        )
+
+
 @dataclass(slots=True)
 class Report:
-    """`mistakes` are those of wiring, and runs that ended in an exception with no hold to explain it."""
+    """`mistakes` are those of wiring, and runs that ended in an exception that no hold or notice explains."""
 
     effects: int = 0
     trials: int = 0
@@ -43,13 +59,14 @@ class Report:
     swallowed: list[Finding] = field(default_factory=list)
     mistakes: list[Finding] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     @property
     def safe(self) -> bool:
         return not (self.duplicates or self.swallowed or self.mistakes)
 
     def __str__(self) -> str:
-        kinds = {name: getattr(self, name) for name in ("mistakes", "swallowed", "duplicates", "holds")}
+        kinds = {name: getattr(self, name) for name in ("mistakes", "swallowed", "duplicates", "holds", "notices")}
         counts = ", ".join(f"{name}: {len(found)}" for name, found in kinds.items())
         lines = [f"Effects: {self.effects}, trials: {self.trials}, {counts}."]
         for name, found in kinds.items():
@@ -72,9 +89,11 @@ def remedy(stop: Stop, trial: Trial, unsteady: Unsteady) -> str:
             rule = f"{tool}: {{volatile: [{', '.join(changed)}]}}"
             in_doubt = any(prior.get("state") == "unknown" for prior in stop.error.prior)
             also = f". For the lost outcome, also {_settling(stop, trial)}" if in_doubt else ""
-            return f"{_CATCH_UP}; or the policy `{rule}`, if that is no part of the action{also}"
+            return f"{_CATCH_UP}; or set the policy `{rule}`, if that is no part of the action{also}"
         forgotten = sorted({str(prior.get("tool")) for prior in stop.error.prior} - {tool})
-        ignore = f"; or the policy `forks: ignore` for {', '.join(forgotten)}" if forgotten and reason == "fork" else ""
+        ignore = (
+            f"; or set the policy `forks: ignore` for {', '.join(forgotten)}" if forgotten and reason == "fork" else ""
+        )
         return _CATCH_UP + ignore
     if reason == "twin":
         return f"the policy `{tool}: {{twins: allow}}`, if the same call is meant twice in one turn"

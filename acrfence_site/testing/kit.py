@@ -10,6 +10,7 @@ import pytest
 
 from acrfence import Fence, _fence
 from acrfence._cli import policy as policy_files
+from acrfence._protocol import catching_up
 from acrfence._protocol.client import Client
 from acrfence._values import stored_results
 from acrfence_site.testing import drill
@@ -28,6 +29,8 @@ class KitFence(Fence):
     def __init__(self, server: KitServer) -> None:
         self._server, self._tenant, self._patch = server, Tenant(server), pytest.MonkeyPatch()
         self._tenant.export(self._patch)
+        # A slow test machine must not decide whether an agent is caught up.
+        self._patch.setattr(catching_up, "_ANSWER_SECONDS", 60)
         super().__init__()
         self._adopted = [self._client]
 

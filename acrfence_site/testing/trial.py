@@ -2,20 +2,24 @@
 
 import copy
 import enum
+import inspect
 import shutil
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from acrfence import Stopped
+from acrfence._protocol import admitting, catching_up, running
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.client import Client
+from acrfence._protocol.steps import Steps
 
 
 class Fault(enum.Enum):
@@ -43,6 +47,7 @@ class Trial:
         self.done: list[Verdict] = []  # the permits whose tool returned
         self.raised: dict[str, str] = {}  # by effect, the class of the exception that its tool raised by itself
         self.replays: list[Verdict] = []
+        self.notices: list[Verdict] = []
         self.stops: list[Stop] = []
         self.struck = self.crashed = self.kept_receipts = False
         self.renamed: str | None = None
@@ -60,52 +65,26 @@ class Trial:
 
     @contextmanager
     def watching(self, bring: Callable[[Client], None]) -> Iterator[None]:
-        """Wrap the methods of `Client` through which the decorator and every adapter ask and act."""
-        admit, admit_async = Client.admit, Client.admit_async
-        perform, perform_async = Client.perform, Client.perform_async
+        """Wrap the three functions through which the decorator and every adapter ask and act."""
+        admit, perform, catch_up = admitting.admit, running.perform, catching_up.catch_up
 
-        # No hold is waited for, since nobody would answer it.
-        def admitted(client: Client, call: Call, **_: Any) -> Verdict:
+        def admitted(client: Client, call: Call, **_: Any) -> Steps[Verdict]:
             bring(client)
-            with self._asking(call):
-                return self._answered(admit(client, call))
+            with self._asking(call):  # No hold is waited for, since nobody would answer it.
+                return self._answered((yield from admit(client, call)))
 
-        async def admitted_async(client: Client, call: Call, **_: Any) -> Verdict:
+        def performed(client: Client, verdict: Verdict, tool: Callable[[], Any], *more: Any, **options: Any) -> Any:
+            return perform(client, verdict, partial(self._run, verdict, tool), *more, **options)
+
+        def caught_up(client: Client, position: Call, *more: Any, **options: Any) -> Steps[Any]:
             bring(client)
-            with self._asking(call):
-                return self._answered(await admit_async(client, call))
-
-        def performed(client: Client, verdict: Verdict, tool: Callable[[], Any], *more: Any) -> Any:
-            def run() -> Any:
-                with self._acting(verdict):
-                    return tool()
-
-            return perform(client, verdict, run, *more)
-
-        async def performed_async(
-            client: Client, verdict: Verdict, tool: Callable[[], Awaitable[Any]], *more: Any
-        ) -> Any:
-            async def run() -> Any:
-                with self._acting(verdict):
-                    return await tool()
-
-            return await perform_async(client, verdict, run, *more)
-
-        def catching_up(original: Callable[..., Any]) -> Callable[..., Any]:
-            def caught_up(client: Client, position: Call, *more: Any, **options: Any) -> Any:
-                bring(client)
-                with self._asking(position):
-                    return original(client, position, *more, **options)
-
-            return caught_up
+            with self._asking(position):
+                return (yield from catch_up(client, position, *more, **options))
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Client, "admit", admitted)
-            patch.setattr(Client, "admit_async", admitted_async)
-            patch.setattr(Client, "perform", performed)
-            patch.setattr(Client, "perform_async", performed_async)
-            patch.setattr(Client, "catch_up", catching_up(Client.catch_up))
-            patch.setattr(Client, "catch_up_async", catching_up(Client.catch_up_async))
+            patch.setattr(admitting, "admit", admitted)
+            patch.setattr(running, "perform", performed)
+            patch.setattr(catching_up, "catch_up", caught_up)
             yield
         self._lost |= self._issued  # They are of no use in the next trial's tenant either.
 
@@ -128,10 +107,24 @@ class Trial:
     def _answered(self, verdict: Verdict) -> Verdict:
         if verdict.kind == "replay":
             self.replays.append(verdict)
+        elif verdict.kind == "confirm":
+            self.notices.append(verdict)
         if verdict.receipt:
             with self._lock:
                 self._issued.add(verdict.receipt)
         return verdict
+
+    def _run(self, verdict: Verdict, tool: Callable[[], Any]) -> Any:
+        """An async tool has acted only once it has been awaited, so its fault is put off until then."""
+
+        async def finish(pending: Awaitable[Any], acting: ExitStack) -> Any:
+            with acting:
+                return await pending
+
+        with ExitStack() as acting:
+            acting.enter_context(self._acting(verdict))
+            result = tool()
+            return finish(result, acting.pop_all()) if inspect.isawaitable(result) else result
 
     @contextmanager
     def _acting(self, verdict: Verdict) -> Iterator[None]:

@@ -181,10 +181,23 @@ def test_a_swallowed_action_fails_whether_or_not_a_fault_causes_it(fence):
 def test_a_reworded_call_names_catch_up_and_its_field_and_the_policy_is_kept_for_each_trial(fence):
     agent = loop(fence, tool(fence, Bank(), key="idempotency_key"), payees=("Bob",), memo=lambda: secrets.token_hex(2))
     holds = fence.drill(agent).holds
-    assert {"catch_up=True" in hold.remedy and "[memo]" in hold.remedy for hold in holds} == {True}
+    assert {"thread.missed()" in hold.remedy and "[memo]" in hold.remedy for hold in holds} == {True}
     assert ["For the lost outcome" in hold.remedy for hold in holds] == [False, True, True]
     fence.set_policy({"tools": {"pay": {"volatile": ["memo"]}}})
     assert fence.drill(agent).holds == []
+
+
+def test_code_that_is_told_after_a_restore_gets_a_notice_and_no_mistake(fence):
+    bank = Bank()
+    pay = tool(fence, bank, key="idempotency_key")
+
+    def blind(checkpoint):
+        with fence.thread("job"):
+            pay("Bob", 5)
+
+    report = fence.drill(blind, books=bank.books)
+    assert ([(notice.tool, notice.reason) for notice in report.notices], report.holds) == ([("pay", "repeat")] * 3, [])
+    assert "notices: 3" in str(report)
 
 
 def test_an_agent_that_cannot_be_drilled_is_told_why(fence):

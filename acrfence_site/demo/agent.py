@@ -61,7 +61,10 @@ def with_fence(tools: Tools, state: Document, bank: int) -> Callable[[str, Docum
 
     The rest is what lets it recover with no person: a way to ask the bank, and catching up before the model's turn.
     """
-    from acrfence import Attempt, Fence, Happened, NotHappened, Stopped
+    from acrfence import AlreadyDone, Attempt, Fence, Happened, NotHappened, Stopped
+    from acrfence._protocol import catching_up
+
+    catching_up._ANSWER_SECONDS = 30  # Only for the demo, whose score must not depend on how busy the machine is.
 
     def find_transfer(attempt: Attempt) -> Happened | NotHappened:
         found = post(bank, "/find", {"ref": attempt.arguments["ref"]})
@@ -81,6 +84,8 @@ def with_fence(tools: Tools, state: Document, bank: int) -> Callable[[str, Docum
         with fence.thread(state["job"], receipts=state["receipts"]) as thread:
             try:
                 result = fenced[name](**arguments)
+            except AlreadyDone as notice:
+                result = {"error": str(notice), "earlier_result": notice.result}
             except Stopped as stop:
                 result = {"error": str(stop), "reason": stop.reason}
             except TimeoutError as timeout:

@@ -47,7 +47,7 @@ def build_agent(fence: Fence, shop: Shop, model: BaseChatModel, checkpointer: Ba
     middleware: list[Any] = [
         ToolErrorMiddleware(lambda error, _: str(error) if isinstance(error, Declined) else None),
         ToolRetryMiddleware(max_retries=1, retry_on=(TimeoutError,)),
-        FenceMiddleware(fence, read_only=["look_up"], catch_up=True),  # Last, so that it sees each retry.
+        FenceMiddleware(fence, read_only=["look_up"]),  # Last, so that it sees each retry.
     ]
     tools = [look_up, refund, set_address, send_mail]
     return create_agent(model, tools, middleware=middleware, checkpointer=checkpointer)

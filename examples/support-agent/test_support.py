@@ -23,7 +23,7 @@ class Scripted(BaseChatModel):
 
     def _generate(self, messages, *_, **__):
         asked = max(place for place, message in enumerate(messages) if isinstance(message, HumanMessage))
-        verb, order, value = messages[asked].text.split()
+        verb, order, value, *_ = messages[asked].text.split()
         if verb == "refund":
             mail = {"order": order, "text": f"Your money is on its way, under reference {uuid4()}."}
             plan = [("refund", {"order": order, "amount": int(value)}), ("send_mail", mail)]
@@ -84,6 +84,12 @@ def test_a_regenerated_reply_repeats_nothing(fence, shop, chat):
     chat.say("refund A-1 40")
     assert chat.edit("refund A-1 40") == "Refunded 40 on A-1. Sent."
     assert (len(shop.refunds), len(shop.outbox), fence.reviews(None)) == (1, 1, [])
+
+
+def test_a_reworded_request_gets_a_notice_and_repeats_nothing(fence, shop, chat, customer):
+    chat.say("refund A-1 10")
+    assert "acrfence_repeat" in chat.edit("refund A-1 10 please")
+    assert (len(shop.refunds), len(shop.outbox), fence.reviews(None), customer.questions) == (1, 1, [], [])
 
 
 @pytest.mark.parametrize("agrees", [True, False])

@@ -50,7 +50,7 @@ def checks_through_proxy(url: str, selection: list[str]) -> Checks:
 
 
 def compare(url: str, revision: str) -> tuple[Checks, Checks]:
-    """Scenarios make the same calls, which the fence rightly replays. One that differs gets a thread of its own."""
+    """Scenarios make the same calls, which the fence rightly stops. One that differs gets a thread of its own."""
     direct, proxied = (run(url, ["--requirements", revision]) for run in (checks, checks_through_proxy))
     for scenario in sorted({key[0] for key in (direct - proxied) + (proxied - direct)}):
         print(f"{revision} on its own thread: {scenario}")

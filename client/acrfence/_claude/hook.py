@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from acrfence._claude import hook_files
-from acrfence._claude.transcript import MissingRow, Position, position_of
+from acrfence._claude.position import Position, position_of
+from acrfence._claude.transcript import MissingRow
 from acrfence._values.exact_json import Json
 
 # Seconds to wait for the call's row, which is written a moment after the hook starts.
@@ -33,13 +34,12 @@ def run() -> int:
 
 def _leave_position(event: dict[str, Json]) -> None:
     position = _wait_for_position(event)
-    content = {"conversation": position.conversation, "receipts": position.receipts, "path": position.path}
-    content["request"] = position.request
+    content: dict[str, Json] = {"conversation": position.conversation, "memory": position.by_prefix()}
+    content |= {"path": position.path, "requests": position.requests, "mark": position.mark}
     if not event.get("agent_id"):  # A note for a subagent would be lost to the conversation that was rewound.
-        content |= {"prompt": event.get("prompt_id") or position.path[-1]["turn"], "told": position.told}
+        content |= {"prompt": event.get("prompt_id") or position.path[-1]["turn"], "told": position.told()}
     hook_files.write("calls", event["tool_use_id"], content)
-    for kind in hook_files.KINDS:
-        hook_files.sweep(kind)
+    hook_files.sweep()
 
 
 def _wait_for_position(event: dict[str, Json]) -> Position:

@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from acrfence._errors import NoThread
@@ -13,12 +14,11 @@ from acrfence._values.exact_json import Json
 
 # Where a result's `_meta` carries the fence's answer. Claude Code saves it in the transcript, hidden from the model.
 ANSWER = "acrfence/answer"
-# Where it lists the dropped effects that the result told the model of.
-TOLD = "acrfence/told"
+# Where it says which effects a note about a rewind has named, with the receipt for those that it has caught up.
+NOTE = "acrfence/note"
 TOOL_USE = "claudecode/toolUseId"
-KINDS = ("calls", "notices", "answers")
 
-_FORMAT = "acrfence-claude-code/1"
+_FORMAT = "acrfence-claude-code/2"
 # Seconds that a file is kept. A call can wait at a permission prompt over a weekend.
 _KEPT_SECONDS = 7 * 24 * 60 * 60
 
@@ -40,30 +40,41 @@ def read(kind: str, name: str) -> dict[str, Json] | None:
     return content if isinstance(content, dict) and content.get("format") == _FORMAT else None
 
 
-def sweep(kind: str) -> None:
-    for path in _path(kind, "").parent.glob("*"):
+def sweep() -> None:
+    for path in _path("calls", "").parents[1].glob("*/*"):
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 path.unlink()
 
 
-def position(tool_use: Json, prefix: str) -> tuple[str, dict[str, Json]]:
-    """The conversation and the position that the hook left for a call, with the receipts of this proxy's threads."""
+@dataclass(frozen=True, slots=True)
+class LeftPosition:
+    """Where a call stands, as the hook left it for one proxy."""
+
+    conversation: str
+    receipts: list[str]
+    path: list[tuple[str, str]]
+    # The names of the prompts that the model can see, the one being answered first.
+    requests: list[str]
+    # The rest of the fence's position: the call's `mark`, and the lists of what the model can see.
+    view: dict[str, Json]
+    # The id of the prompt that the call follows, or None in a subagent; and the effects that notes have named.
+    prompt: str | None
+    told: list[str]
+
+
+def position(tool_use: Json, prefix: str) -> LeftPosition:
+    """`prefix` is the proxy's `--thread`. Receipts of other proxies' threads are left out."""
     left = read("calls", tool_use) if isinstance(tool_use, str) else None
     if left is None:
         raise NoThread(
             "The call was not run: the ACRFence hook did not say where this conversation stands. Tell the user to run "
             "`acrfence claude-code install` with this server's name, and to start Claude Code again."
         )
-    receipts = [receipt for receipt, thread in left["receipts"].items() if thread.rpartition("/")[0] == prefix]
-    found = {"receipts": receipts, "complete": True, "path": left["path"], "request": left.get("request")}
-    return left["conversation"], found
-
-
-def prompt(tool_use: Json) -> tuple[str | None, list[str]]:
-    """The prompt that a call of the main conversation follows, and the dropped effects that its branch was told of."""
-    left = (read("calls", tool_use) if isinstance(tool_use, str) else None) or {}
-    return left.get("prompt"), left.get("told", [])
+    view = left["memory"].get(prefix, left["memory"][""]) | {"mark": left["mark"]}
+    receipts, path = view.pop("receipts"), [(step["turn"], step["call"]) for step in left["path"]]
+    prompt, told = left.get("prompt"), left.get("told", [])
+    return LeftPosition(left["conversation"], receipts, path, left["requests"], view, prompt, told)
 
 
 def leave_notice(tool_use: str, notice: str) -> None:
@@ -76,20 +87,6 @@ def take_notice(tool_use: str) -> str | None:
     left = read("notices", tool_use)
     _path("notices", tool_use).unlink(missing_ok=True)
     return left["notice"] if left else None
-
-
-def leave_answer(step: tuple[str, str], answer: dict[str, Json]) -> None:
-    """Keep the fence's answer for a call whose `_meta` may never reach the transcript.
-
-    The file is named by the turn too: under a reused tool-use id, another branch's receipt would pass for this one's.
-    """
-    with suppress(OSError):  # Without the file the effect counts as forgotten, which costs a hold.
-        write("answers", "/".join(step), {"answer": answer})
-
-
-def answer_left(step: tuple[str, str]) -> dict[str, Json] | None:
-    left = read("answers", "/".join(step))
-    return left["answer"] if left else None
 
 
 def _path(kind: str, name: str) -> Path:

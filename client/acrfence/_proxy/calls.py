@@ -22,7 +22,7 @@ REPEAT, FORK = "acrfence_repeat", "acrfence_fork"
 POSITION, THREAD, CALLERS_FORK = "acrfence/position", "acrfence/thread", "acrfence/fork"
 
 _CITATIONS = {
-    REPEAT: {"type": "string", "description": "Leave out, unless an ACRFence notice gave you a receipt to put here."},
+    REPEAT: {"type": "string", "description": "Leave out, unless an ACRFence notice gave you a value to put here."},
     FORK: {"type": "string", "description": "Leave out, unless an ACRFence notice gave you a code to put here."},
 }
 
@@ -38,7 +38,7 @@ class Options:
     claude_code: bool
     advertise: Literal["closed", "all", "none"]
     errors: Literal["failed", "refusals"] | None
-    confirm_repeats: bool
+    on_repeat: Literal["confirm", "replay"]
     hold_timeout: float
     call_timeout: float
 
@@ -46,27 +46,53 @@ class Options:
         return self.trust_hints and tool.claims_read_only
 
     def declared(self, tool: Tool) -> Declaration:
-        return Declaration(idempotent=self.trust_hints and tool.claims_idempotent, errors=self.errors)
+        errors = self.errors or ("failed" if self.trust_hints and tool.claims_closed_world else None)
+        return Declaration(idempotent=self.trust_hints and tool.claims_idempotent, errors=errors)
 
 
 def for_fence(exchange: Exchange, tool: Tool, options: Options) -> Call:
     message = exchange.message
-    thread, position = message.meta.get(THREAD, exchange.headers.get("acrfence-thread")), message.meta.get(POSITION)
+    if options.claude_code:
+        position = hooks_position(left_by_hook(message, options), options)
+    else:
+        position = _clients_position(exchange, tool, options)
+    return replace(
+        position,
+        tool=tool.name,
+        arguments=arguments_of(message),
+        schema=tool.schema or None,
+        declared=options.declared(tool),
+        repeat=citation(message, REPEAT),
+        on_repeat=options.on_repeat,
+    )
+
+
+def left_by_hook(message: Message, options: Options) -> hook_files.LeftPosition:
+    return hook_files.position(message.meta.get(hook_files.TOOL_USE), options.thread or "")
+
+
+def hooks_position(left: hook_files.LeftPosition, options: Options) -> Call:
+    """A call with no tool yet, at the position that the Claude Code hook found."""
+    thread, request = _thread(left.conversation, options), left.requests[0]
+    return Call(thread, "", {}, left.receipts, True, left.path, request=request, reader="model", view=left.view)
+
+
+def _clients_position(exchange: Exchange, tool: Tool, options: Options) -> Call:
+    meta = exchange.message.meta
+    thread, position = meta.get(THREAD, exchange.headers.get("acrfence-thread")), meta.get(POSITION)
     if not isinstance(thread, str | None) or thread == "":
         raise InvalidArguments(f"{tool.name} was not run: {THREAD} must be a name.")
-    if options.claude_code:
-        thread, position = hook_files.position(message.meta.get(hook_files.TOOL_USE), options.thread or "")
     receipts, complete, path = _position(position, tool)
     request = position.get("request") if position else None
     if not isinstance(request, str | None):
         raise InvalidArguments(f"{tool.name} was not run: the `request` of {POSITION} must be a string.")
-    if cited := citation(message, REPEAT):
-        receipts = [*receipts, cited]
-    name = "/".join(filter(None, (options.thread, thread))) or options.default_thread
-    call = Call(name, tool.name, arguments_of(message), receipts, complete, path, tool.schema or None)
-    # A connection that the fence has never seen gets replays, each with one receipt for all the earlier runs.
-    connection = (options.confirm_repeats and exchange.connection) or secrets.token_hex(16)
-    return replace(call, request=request, declared=options.declared(tool), connection=None if complete else connection)
+    # A sessionless request is a connection of its own.
+    view = {} if complete else {"block": exchange.connection or secrets.token_hex(16)}
+    return Call(_thread(thread, options), "", {}, receipts, complete, path, request=request, reader="model", view=view)
+
+
+def _thread(name: str | None, options: Options) -> str:
+    return "/".join(filter(None, (options.thread, name))) or options.default_thread
 
 
 def arguments_of(message: Message) -> dict[str, Json]:

@@ -35,6 +35,10 @@ class Tool:
     def claims_idempotent(self) -> bool:
         return member(self.listing, "annotations").get("idempotentHint") is True
 
+    @property
+    def claims_closed_world(self) -> bool:
+        return member(self.listing, "annotations").get("openWorldHint") is False
+
 
 class Unlisted(Exception):
     """The server refused to list its tools for this caller, so the caller gets that refusal."""

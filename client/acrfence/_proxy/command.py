@@ -38,13 +38,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="sent to --url; $VARIABLES are expanded")
     add("--listen", type=_address, metavar="[HOST:]PORT", help="serve Streamable HTTP at /mcp, by default on loopback")
     add("--thread", metavar="NAME", help="the thread, or the prefix of those that the client names")
-    add("--distrust-hints", action="store_true", help="ignore readOnlyHint and idempotentHint")
-    add("--errors", choices=("failed", "refusals"), help="which of a tool's errors mean that nothing happened (none)")
+    add("--distrust-hints", action="store_true", help="ignore what the server says of its tools")
+    add("--errors", choices=("failed", "refusals"), help="which of a tool's errors mean that nothing happened")
     add(
         "--on-repeat",
         choices=("confirm", "replay"),
         default="confirm",
-        help="what a connection gets when it repeats its own call (default: an error that asks whether that is meant)",
+        help="what a repeated call gets: a notice that asks whether it is meant (default), or the recorded result",
     )
     add("--restart-is-restore", action="store_true", help="take the start of this proxy for a rewind of the agent")
     add("--claude-code", action="store_true", help="take each call's position from the Claude Code hooks")
@@ -77,7 +77,7 @@ def run(given: argparse.Namespace) -> int:
         claude_code=given.claude_code,
         advertise=given.advertise,
         errors=given.errors,
-        confirm_repeats=given.on_repeat == "confirm",
+        on_repeat=given.on_repeat,
         hold_timeout=given.hold_timeout,
         call_timeout=given.call_timeout,
     )

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from acrfence._claude import hook_files
 from acrfence._errors import FenceError, FenceUnavailable, Held
+from acrfence._protocol import admitting, running
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.client import Client
+from acrfence._protocol.steps import follow_async
 from acrfence._proxy import calls, headers, messages, results, rewinds
 from acrfence._proxy.calls import Options
 from acrfence._proxy.catalog import Catalog, Tool, Unlisted
@@ -37,36 +39,36 @@ class Guard:
 
     async def call(self, server: Upstream, catalog: Catalog, exchange: Exchange) -> Reply | None:
         """The server's reply, a replay or a refusal. None if the client cancelled the call."""
-        if not self.options.claude_code:
-            return await self._call(server, catalog, exchange)
-        dropped = await self._rewinds.dropped(exchange)
-        reply = await self._call(server, catalog, exchange)
-        return reply and rewinds.noted(exchange, reply, dropped)
+        rewind = await self._rewinds.find(exchange) if self.options.claude_code else None
+        # A call waits for no review if the note on its result may clear the hold.
+        hold_timeout = 0 if rewind and rewind.can_catch_up else self.options.hold_timeout
+        reply = await self._call(server, catalog, exchange, hold_timeout)
+        return await self._rewinds.noted(exchange, reply, rewind) if reply and rewind else reply
 
     async def close(self) -> None:
         await self._background.finish()
         self._pending.close()
         self.tasks.close()
 
-    async def _call(self, server: Upstream, catalog: Catalog, exchange: Exchange) -> Reply | None:
+    async def _call(self, server: Upstream, catalog: Catalog, exchange: Exchange, hold_timeout: float) -> Reply | None:
         try:
             tool = await unless(exchange.cancelled, catalog.tool(exchange))
             if tool is None:
                 return None
             _check_headers(exchange, tool)
-            admitted = None if self.options.reads(tool) else await self._admit(exchange, tool)
+            admitted = None if self.options.reads(tool) else await self._admit(exchange, tool, hold_timeout)
             if admitted is None:
                 if exchange.cancelled.is_set():
                     return None
                 return await unless(exchange.cancelled, server.request(calls.for_server(exchange, tool)))
             if isinstance(admitted, Permit):
-                return await self._run(server, exchange, admitted)
+                reply = await self._run(server, exchange, admitted)
+                return await self._call(server, catalog, exchange, hold_timeout) if admitted.only_settled else reply
             if admitted.kind == "confirm":
                 return self.tasks.own_reply(exchange.message, results.confirm(admitted))
             result = results.replay(admitted, tool, sessionless=exchange.message.sessionless)
             if self.options.claude_code:
                 hook_files.leave_notice(exchange.message.meta[hook_files.TOOL_USE], result["content"][-1]["text"])
-                hook_files.leave_answer(admitted.call.path[-1], results.answer_of(admitted))
         except Malformed as error:
             return Reply(error.reply, 400 if exchange.message.sessionless else 200)
         except Unlisted as refused:
@@ -78,14 +80,14 @@ class Guard:
             result = results.refusal(error)
         return self.tasks.own_reply(exchange.message, result)
 
-    async def _admit(self, exchange: Exchange, tool: Tool) -> Permit | Verdict | None:
+    async def _admit(self, exchange: Exchange, tool: Tool, hold_timeout: float) -> Permit | Verdict | None:
         """A permit, a `replay` or `confirm`, or None for a call that leaves no effect or was cancelled."""
         message = exchange.message
         call = calls.for_fence(exchange, tool, self.options)
         if message.params.keys() & {"requestState", "inputResponses"} and (permit := await self._resume(call, message)):
             return permit
         try:
-            verdict = await unless(exchange.cancelled, self._ask(call, message))
+            verdict = await unless(exchange.cancelled, self._ask(call, message, hold_timeout))
         except FenceUnavailable:
             if tool.name in self._policy_reads:
                 return None
@@ -98,8 +100,8 @@ class Guard:
         (self._policy_reads.add if verdict.reason == "read_only" else self._policy_reads.discard)(tool.name)
         if verdict.kind != "execute":
             return verdict
-        self._client.begin(verdict)
-        return Permit(self._client, verdict, tool, self.options.claude_code) if verdict.lease else None
+        running.begin(self._client, verdict)
+        return Permit(self._client, verdict, tool) if verdict.lease else None
 
     async def _resume(self, call: Call, message: Message) -> Permit | None:
         """The permit of the call that asked for this input. It is taken, so the same state sent again is a new call."""
@@ -115,23 +117,23 @@ class Guard:
         await permit.report_unknown(message, "The client came back too late.")
         return None
 
-    async def _ask(self, call: Call, message: Message) -> Verdict:
+    async def _ask(self, call: Call, message: Message, hold_timeout: float) -> Verdict:
         fork_code, callers_fork = calls.citation(message, calls.FORK), calls.callers_fork(message)
         if self.options.restart_is_restore and not call.complete:
             async with self._restoring:
                 if call.thread not in self._restored:
-                    await self._client.restored_async(call.thread)
+                    await follow_async(self._client.restored(call.thread))
                     self._restored.add(call.thread)
         try:
-            return await self._client.admit_async(call)
+            return await follow_async(admitting.admit(self._client, call))
         except Held as held:
             if held.may_fork and held.review and fork_code == calls.fork_code(held):
-                await self._client.fork_async(held.review)
+                await follow_async(self._client.fork(held.review))
             elif (held.may_fork or held.caller_may_fork) and callers_fork and callers_fork[0] == held.review:
-                await self._client.fork_async(*callers_fork)
-            elif held.may_fork or not self.options.hold_timeout:
+                await follow_async(self._client.fork(*callers_fork))
+            elif held.may_fork or not hold_timeout:
                 raise
-        return await self._client.admit_async(call, hold_timeout=self.options.hold_timeout)
+        return await follow_async(admitting.admit(self._client, call, hold_timeout=hold_timeout))
 
     async def _run(self, server: Upstream, exchange: Exchange, permit: Permit) -> Reply | None:
         if exchange.cancelled.is_set():
@@ -147,15 +149,15 @@ class Guard:
         recorded = None if permit.verdict.recorded_arguments is None else permit.verdict.arguments
         outbound = replace(calls.for_server(exchange, permit.tool, recorded), emit=emit)
         # The task outlives this request, so that a reply which nobody waits for any more is still recorded.
-        running = self._background.start(self._perform(server, outbound, permit))
-        while not await until(exchange.cancelled, running, heard + self.options.call_timeout - time.monotonic()):
+        performing = self._background.start(self._perform(server, outbound, permit))
+        while not await until(exchange.cancelled, performing, heard + self.options.call_timeout - time.monotonic()):
             cancelled = exchange.cancelled.is_set()
             if cancelled or time.monotonic() >= heard + self.options.call_timeout:
-                asyncio.get_running_loop().call_later(_LATE_SECONDS, running.cancel)
+                asyncio.get_running_loop().call_later(_LATE_SECONDS, performing.cancel)
                 why = "The call was cancelled." if cancelled else "The server did not answer in time."
                 reply = await permit.report_unknown(exchange.message, why)
                 return None if cancelled else reply
-        return running.result()
+        return performing.result()
 
     async def _perform(self, server: Upstream, exchange: Exchange, permit: Permit) -> Reply:
         request = exchange.message

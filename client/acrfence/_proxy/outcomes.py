@@ -1,15 +1,12 @@
-"""What a server's reply says about the effect: its outcome and, for an error, the cause that the fence judges."""
+"""The outcome in a server's reply: `committed`, `failed` if the tool certainly never ran, or `unknown`."""
 
 import re
-from http import HTTPStatus
 
-from acrfence._protocol import causes
 from acrfence._protocol.call import Outcome
 from acrfence._proxy import messages
 from acrfence._proxy.catalog import Tool
 from acrfence._proxy.messages import member
 from acrfence._proxy.upstream import Reply
-from acrfence._values import exact_json
 from acrfence._values.exact_json import Json
 
 # A tool can pass on the general codes from something that it called halfway, so they prove nothing.
@@ -24,27 +21,6 @@ _INVALID = (
     r'|(invalid params: )?validating "arguments": '
 )
 _MISSING = r"(MCP error -32602: )*([Uu]nknown tool|Tool '?{0}'? not found)"
-
-# An error reaches the proxy as text, with no exception to inspect. These are the words of the usual HTTP clients in
-# Python, Node and Go for a request that may have arrived. A false match only costs a hold.
-_UNCERTAIN = re.compile(
-    r"time[d\s_-]*out|deadline|cancell?(ed|ation)|abort|interrupt|disconnect|terminated|hang ?up|broken ?pipe"
-    r"|(connection|socket|stream|side)[\w\s]{0,30}(reset|closed|lost|broken|dropped|error)"
-    r"|ECONNRESET|EPIPE|\bEOF|(read|write|protocol|network) ?error|incomplete ?read|fetch failed|no (response|answer)"
-    r"|(lost|closed) (the )?connection|server ?error|bad ?gateway|unavailable",
-    re.IGNORECASE,
-)
-_UNCERTAIN_CODES = (messages.CONNECTION_CLOSED, messages.REQUEST_TIMEOUT, messages.REQUEST_CANCELLED)
-_REFUSED = re.compile(r"connection ?refused|ECONNREFUSED", re.IGNORECASE)
-# A number counts as a status only where it is called one, so that "order 404" and "402 dollars" do not.
-_STATUS = re.compile(
-    r"(?:\b(?:HTTP(?:/[\d.]+)?(?: ?error)?|status(?:[ _]?code)?|error code)[\s:='\"(]{1,4}([1-5]\d\d)\b)|\b(?=(?:"
-    + "|".join(f"{status.value}:? (?:{re.escape(status.phrase)}|Client Error)" for status in HTTPStatus)
-    + r"))(\d{3})",
-    re.IGNORECASE,
-)
-# A number that could be a 5xx, where the text speaks of a response. It is enough for doubt, and never for a refusal.
-_SERVER_STATUS = re.compile(r"(error|code|returned|responded|response|answered|got|with)\W{1,4}5[0-2]\d\b", re.I)
 
 
 def outcome_of(reply: Reply, tool: Tool) -> Outcome | None:
@@ -73,29 +49,6 @@ def is_result(value: Json) -> bool:
         return False
     content = value.get("content", [] if "structuredContent" in value else None)
     return isinstance(content, list) and all(isinstance(block, dict) and "type" in block for block in content)
-
-
-def cause_of(reply: Reply, tool: Tool) -> dict[str, Json]:
-    """The `cause` of a report on an error. Only a tool's own error can be anything but uncertain."""
-    result, error = member(reply.message.body, "result"), member(reply.message.body, "error")
-    details = error.get("data") if error else result.get("structuredContent")
-    message = str(error.get("message", "")) if error else "\n".join(texts_of(result))
-    said = message if details is None else f"{message}\n{exact_json.dumps(details).decode()}"
-    # The Python SDK gives only this prefix for an exception that the tool did not expect, which may be a timeout.
-    hidden = not said.strip() or re.search(r"Error executing tool [^\s:]+$", message) is not None
-    said = said.removeprefix(f"Error executing tool {tool.name}:")
-    statuses = {int(named or phrased) for named, phrased in _STATUS.findall(said)}
-    uncertain = (
-        hidden
-        or not is_from_tool(reply)
-        or error.get("code") in _UNCERTAIN_CODES
-        or any(status >= 500 or status in (408, 499) for status in statuses)
-        or bool(_UNCERTAIN.search(said) or _SERVER_STATUS.search(said))
-    )
-    cause = causes.describe(Exception(message)) | {"type": "JsonRpcError" if error else "ToolError"}
-    cause |= {"uncertain": uncertain, "refused": not statuses and bool(_REFUSED.search(said))}
-    # Two statuses tell of two requests, and the refusal of one says nothing of the other.
-    return cause | {"status": statuses.pop()} if len(statuses) == 1 else cause
 
 
 def texts_of(result: dict[str, Json]) -> list[str]:

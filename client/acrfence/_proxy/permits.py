@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
-from acrfence._claude import hook_files
 from acrfence._protocol.call import Outcome, Verdict
 from acrfence._protocol.client import Client
-from acrfence._proxy import outcomes, results
+from acrfence._protocol.steps import follow_async
+from acrfence._proxy import error_text, outcomes, results
 from acrfence._proxy.catalog import Tool
 from acrfence._proxy.messages import Message, member
 from acrfence._proxy.upstream import Reply
@@ -15,6 +15,10 @@ from acrfence._values.exact_json import Json
 
 # Unfinished calls remembered. Past this the oldest is left unknown.
 _MOST_PENDING = 10_000
+_ONLY_SETTLED = (
+    "An earlier attempt at this action had no known outcome, and has now succeeded. Nothing further was run. "
+    "Make the call again to get that result, and the way to ask for another run."
+)
 
 
 @dataclass(slots=True)
@@ -22,8 +26,12 @@ class Permit:
     client: Client
     verdict: Verdict
     tool: Tool
-    claude_code: bool
     rounds: int = 0  # requests that the server has taken before the present one
+
+    @property
+    def only_settled(self) -> bool:
+        """Whether this run completed an earlier call's lost attempt, so that its success is not this call's."""
+        return self.verdict.settles and self.verdict.outcome == "committed"
 
     def report_unknown_soon(self, why: str) -> None:
         if self.verdict.outcome is None:
@@ -31,13 +39,12 @@ class Permit:
 
     async def report_unknown(self, request: Message, why: str) -> Reply:
         if self.verdict.outcome is None:
-            self._leave_answer("unknown")
-            await self.client.report_async(self.verdict, "unknown", context={"proxy": why}, cause=_no_reply(why))
+            await self._report("unknown", context={"proxy": why}, cause=_no_reply(why))
         return Reply(request.response(results.in_doubt(self.verdict, why)))
 
     async def report_unsent(self) -> None:
         """This request was never sent, so the call failed, unless the server took an earlier round of it."""
-        await self.client.report_async(self.verdict, "unknown" if self.rounds else "failed")
+        await self._report("unknown" if self.rounds else "failed")
 
     async def report_reply(self, request: Message, reply: Reply) -> Reply:
         """Report the outcome in the server's final reply, and only then let the client have that reply."""
@@ -49,10 +56,11 @@ class Permit:
         body = reply.message.body
         # `errors: failed` must apply neither to a gateway's 502 nor to the error that follows a cancellation.
         own_error = outcome == "unknown" and outcomes.is_from_tool(reply) and self.verdict.outcome is None
-        cause = None if outcome == "committed" else outcomes.cause_of(reply, self.tool)
+        cause = None if outcome == "committed" else error_text.cause_of(reply, self.tool, self.verdict.arguments)
         said = body.get("result", body.get("error"))
-        self._leave_answer(outcome)
-        await self.client.report_async(self.verdict, outcome, said, error=own_error, cause=cause)
+        await self._report(outcome, said, error=own_error, cause=cause)
+        if self.only_settled:
+            return Reply(request.response(results.failure(_ONLY_SETTLED)))
         if "result" in body:
             stamped = results.stamped(body["result"], self.verdict, outcome=outcome)
             return replace(reply, message=reply.message.changed(result=stamped))
@@ -62,10 +70,8 @@ class Permit:
             return Reply(request.response(results.in_doubt(self.verdict, why)))
         return reply
 
-    def _leave_answer(self, outcome: Outcome) -> None:
-        """Only the first outcome is left for the hooks, since that is the one which fixes what the receipt means."""
-        if self.claude_code and self.verdict.outcome is None:
-            hook_files.leave_answer(self.verdict.call.path[-1], results.answer_of(self.verdict, outcome=outcome))
+    async def _report(self, outcome: Outcome, result: Json = None, **details: Json) -> None:
+        await follow_async(self.client.report(self.verdict, outcome, result, **details))
 
 
 def _no_reply(why: str) -> dict[str, Json]:

@@ -14,6 +14,7 @@ tools = [
     {"name": "strict", "inputSchema": {"type": "object", "properties": {"to": {}}, "additionalProperties": False}},
     {"name": "typed", "inputSchema": {"type": "object"}, "outputSchema": {"type": "object"}},
     {"name": "put", "inputSchema": {"type": "object"}, "annotations": {"idempotentHint": True}},
+    {"name": "local", "inputSchema": {"type": "object"}, "annotations": {"openWorldHint": False}},
 ]
 DONE = {"content": [{"type": "text", "text": "done"}]}
 

@@ -41,6 +41,11 @@ def text_of(result):
     return "\n".join(block["text"] for block in result["content"])
 
 
+def failing(text):
+    """What the puppet answers for a tool's error."""
+    return {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
+
+
 def said(result):
     answer = (result["_meta"] if isinstance(result, dict) else result.meta)["acrfence/answer"]
     return f"{answer['verdict']} {answer['reason']}"

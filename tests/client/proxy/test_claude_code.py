@@ -7,10 +7,16 @@ import subprocess
 import pytest
 
 from tests.client.proxy.claude import Claude
-from tests.client.proxy.rig import ACRFENCE
+from tests.client.proxy.rig import ACRFENCE, cited
 from tests.support.server import environment, eventually
 
 TASK = {"description": "pay", "prompt": "Pay.", "subagent_type": "general-purpose", "run_in_background": False}
+# The `acrfence` command, but a busy machine does not make it skip a catch-up.
+PATIENT = [
+    ACRFENCE[0],
+    "-c",
+    "from acrfence import _cli, _protocol as p; p.catching_up._ANSWER_SECONDS = 60; raise SystemExit(_cli.main())",
+]
 SUBAGENT, END = [("Agent", TASK)], []
 
 
@@ -28,8 +34,16 @@ def paid(rig):
     return [call["arguments"]["to"] for call in rig.calls()]
 
 
+def is_notice(shown):
+    return "acrfence_repeat" in shown and "[ACRFence replay]" not in shown
+
+
+def reviews(rig):
+    return rig.admin.get("/reviews")["results"]
+
+
 def fence(claude, rig, server, *, hooks=True):
-    claude.serve([*ACRFENCE, "proxy", "--claude-code", "--", *server], rig.settings)
+    claude.serve([*PATIENT, "proxy", "--claude-code", "--", *server], rig.settings)
     if hooks:
         subprocess.run([*ACRFENCE, "claude-code", "install", "bank"], cwd=claude.project, env=environment(), check=True)
 
@@ -69,8 +83,13 @@ def test_a_value_set_back_after_a_fork_is_not_answered_with_the_old_success(clau
         return [pay("Elm")]
 
     claude.say("Ship to Elm.", [pay("Elm")], approve, options=before)
-    claude.say("Ship to Oak.", [pay("Oak")])
-    assert (paid(rig), rig.admin.get("/reviews")["results"][0]["reason"]) == (["Oak", "Elm"], "superseded")
+
+    def insist():
+        assert (is_notice(claude.model.seen[-1]), paid(rig)) == (True, ["Oak", "Elm"])
+        return [pay("Oak", **cited(claude.model.seen[-1], "acrfence_repeat"))]
+
+    claude.say("Ship to Oak.", [pay("Oak")], [pay("Oak")], insist)
+    assert (paid(rig), reviews(rig)) == (["Oak", "Elm", "Oak"], [])
 
 
 def test_a_payment_made_as_the_program_was_killed_is_not_made_again(claude, rig):
@@ -84,7 +103,7 @@ def test_a_payment_made_as_the_program_was_killed_is_not_made_again(claude, rig)
         process.wait()
     rig.release()
     eventually(lambda: rig.states() == ["committed"])
-    assert "[ACRFence replay]" in claude.say("Go on.", [pay("Bob", do="hang")])[-1]
+    assert is_notice(claude.say("Go on.", [pay("Bob", do="hang")])[-1])
     assert paid(rig) == ["Bob"]
 
 
@@ -120,7 +139,7 @@ def test_work_beside_a_background_subagent_is_not_held_until_a_rewind_drops_its_
     claude.say("Delegate.", launch, once(1, [pay("Carol")]), END, [pay("Bob")])
     assert (paid(rig), rig.admin.get("/reviews")["results"]) == (["Bob", "Carol", "Dan", "Bob"], [])
     before_report = next(row["uuid"] for row in claude.rows() if row["type"] == "assistant" and "Done." in str(row))
-    assert "[ACRFence replay]" in claude.say("Pay.", [pay("Dan")], options=["--resume-session-at", before_report])[-1]
+    assert is_notice(claude.say("Pay.", [pay("Dan")], options=["--resume-session-at", before_report])[-1])
 
 
 def test_a_rewind_past_a_subagent_and_then_a_compaction_hide_nothing(claude, rig):
@@ -130,7 +149,7 @@ def test_a_rewind_past_a_subagent_and_then_a_compaction_hide_nothing(claude, rig
     claude.say("Delegate.", SUBAGENT, [pay("Bob")], END)
     claude.say("Never mind.", options=before)
     claude.say("/compact")
-    assert "[ACRFence replay]" in claude.say("Pay Bob.", [pay("Bob")])[-1]
+    assert is_notice(claude.say("Pay Bob.", [pay("Bob")])[-1])
     assert paid(rig) == ["Bob"]
 
 
@@ -150,7 +169,7 @@ def test_a_call_that_moves_to_the_background_is_no_rollback(claude, rig):
     assert "[ACRFence replay]" in claude.say("Pay.", [pay("Bob", do="hang")], options=before)[-1]
 
 
-def test_the_first_result_after_a_rewind_names_the_dropped_actions_once_and_without_results(claude, rig):
+def test_after_an_edit_the_first_result_names_the_dropped_actions_once_and_without_results(claude, rig):
     look = [("mcp__bank__look", {"do": "echo"})]  # Its result is structured, so the note needs the hook.
     fence(claude, rig, rig.puppet)
     claude.say("Pay Alice.", [pay("Alice")])
@@ -159,9 +178,39 @@ def test_the_first_result_after_a_rewind_names_the_dropped_actions_once_and_with
     assert "[ACRFence rewind]" not in claude.model.prompt
     claude.say("Look.", look, look, options=before)
     claude.say("Look again.", look)
-    [note] = re.findall(r"\[ACRFence rewind\].*?\(done, ", claude.model.prompt)
+    [note] = re.findall(r"\[ACRFence rewind\].*?ends\]", claude.model.prompt)
     assert ("Bob" in note, "Alice" in note, "tok_4f9a2c7e" in claude.model.prompt) == (True, False, False)
-    assert "done" not in note.removesuffix("(done, ").partition("- pay")[2]
+    assert "Its result" not in note
+
+
+@pytest.mark.parametrize("first", ["the same", "a read", "another"])
+def test_a_regenerated_reply_is_caught_up_and_a_model_that_overlooks_the_note_repeats_nothing(claude, rig, first):
+    fence(claude, rig, rig.puppet)
+    claude.say("Hello.")
+    before = claude.checkpoint()
+    claude.say("Pay all three.", [pay("Ann")], [pay("Bob")])
+    call = {"the same": pay("Ann"), "a read": ("mcp__bank__look", {"do": "echo"}), "another": pay("Carol")}[first]
+    opening, _, again = claude.say("Pay all three.", [call], [pay("Carol")], [pay("Bob")], options=before)
+    assert (paid(rig), reviews(rig), is_notice(again)) == (["Ann", "Bob", "Carol"], [], True)
+    assert ("[ACRFence replay]" in opening, "make it again" in opening) == (first == "the same", first == "another")
+    assert "Its result" in claude.model.prompt
+
+
+@pytest.mark.parametrize("asked_for", ["in the same prompt", "in an edit", "after a catch-up"])
+def test_a_rewind_does_not_give_a_plain_token_back(claude, rig, asked_for):
+    def delete(customer):
+        return [("mcp__bank__pay", {"to": customer, "token": "tok_4f9a2c7e1b8d4e6fa0c3"})]
+
+    fence(claude, rig, rig.puppet)
+    claude.say("Hello.")
+    rewind = claude.checkpoint()
+    claude.say("Delete her.", delete("Alice"))
+    if asked_for == "after a catch-up":
+        claude.say("Delete her.", [("mcp__bank__look", {})], options=rewind)
+        rewind = []
+    prompt = "Delete her." if asked_for == "in the same prompt" else "Delete Carol."
+    seen = claude.say(prompt, delete("Carol"), delete("Carol"), options=rewind)
+    assert (paid(rig), ["already spent" in each for each in seen]) == (["Alice"], [True, True])
 
 
 def test_nothing_runs_without_the_hook_or_when_it_cannot_start(claude, rig):

@@ -1,6 +1,5 @@
 """Ordinary work on the public filesystem, git and memory servers, with the plain proxy and without it."""
 
-import re
 import subprocess
 import sys
 from collections import Counter
@@ -12,6 +11,9 @@ from mcp import Client, StdioServerParameters
 from tests.client.proxy.rig import cited, said
 
 pytestmark = pytest.mark.anyio
+
+# The client, its proxies and the servers start again before this call, a checkout of a branch that was used earlier.
+RESTART = 25
 
 
 def session(repo):
@@ -96,28 +98,39 @@ def run_git(repo, *arguments):
     return subprocess.run(["git", *arguments], cwd=repo, check=True, capture_output=True, text=True).stdout
 
 
-async def work(folder, npm_servers, start):
-    """Play the session as a model that follows the notices. Returns what it left behind, and the fence's verdicts."""
-    repo, memory = folder / "repo", folder / "memory.jsonl"
+def new_repo(repo):
     repo.mkdir(parents=True)
     run_git(repo, "init", "--initial-branch=main")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     run_git(repo, *identity, "commit", "--allow-empty", "--message=Begin")
+    return repo
+
+
+async def call_and_insist(client, tool, arguments):
+    """The results that a model gets if it means the call, and so makes it again with a notice's value."""
+    first = await client.call_tool(tool, arguments)
+    if first.is_error and "acrfence_repeat" in (notice := first.content[-1].text):
+        return [first, await client.call_tool(tool, arguments | cited(notice, "acrfence_repeat"))]
+    return [first]
+
+
+async def work(folder, npm_servers, start):
+    """Play the session as a model that follows the notices. Returns what it left behind, and the fence's verdicts."""
+    repo, memory = new_repo(folder / "repo"), folder / "memory.jsonl"
     commands = {
         "files": [str(npm_servers / "mcp-server-filesystem"), str(repo)],
         "git": [sys.executable, "-m", "mcp_server_git", "--repository", str(repo)],
         "memory": ["env", f"MEMORY_FILE_PATH={memory}", str(npm_servers / "mcp-server-memory")],
     }
     errors, verdicts = [], Counter()
-    async with AsyncExitStack() as stack:
-        clients = {name: await stack.enter_async_context(Client(start(words))) for name, words in commands.items()}
-        for number, (server, tool, arguments) in enumerate(session(repo)):
-            results = [await clients[server].call_tool(tool, arguments)]
-            notice = results[0].content[-1].text
-            if results[0].is_error and re.search("Nothing was run.*acrfence_repeat", notice, re.DOTALL):
-                results.append(await clients[server].call_tool(tool, arguments | cited(notice, "acrfence_repeat")))
-            errors += [number] * results[-1].is_error
-            verdicts.update(said(result) for result in results if "acrfence/answer" in (result.meta or {}))
+    calls = list(enumerate(session(repo)))
+    for part in (calls[:RESTART], calls[RESTART:]):
+        async with AsyncExitStack() as stack:
+            clients = {name: await stack.enter_async_context(Client(start(words))) for name, words in commands.items()}
+            for number, (server, tool, arguments) in part:
+                results = await call_and_insist(clients[server], tool, arguments)
+                errors += [number] * results[-1].is_error
+                verdicts.update(said(result) for result in results if "acrfence/answer" in (result.meta or {}))
     files = (path for path in repo.rglob("*") if path.is_file() and ".git" not in path.parts)
     left = {
         "files": {str(path.relative_to(repo)): path.read_text() for path in files},
@@ -129,7 +142,7 @@ async def work(folder, npm_servers, start):
     return left, verdicts
 
 
-async def test_a_coding_session_ends_as_it_does_without_the_proxy_and_needs_no_review(rig, npm_servers, tmp_path):
+async def test_a_coding_session_with_a_restart_ends_as_it_does_without_the_proxy(rig, npm_servers, tmp_path):
     def direct(words):
         return StdioServerParameters(command=words[0], args=words[1:])
 
@@ -137,7 +150,31 @@ async def test_a_coding_session_ends_as_it_does_without_the_proxy_and_needs_no_r
     assert (expected["status"], [len(log) for log in expected["commits"].values()]) == ("## fix\n", [4, 5])
     assert len(expected["errors"]) == 5
 
-    left, verdicts = await work(tmp_path / "fenced", npm_servers, lambda w: rig.stdio("--errors", "failed", "--", *w))
+    left, verdicts = await work(tmp_path / "fenced", npm_servers, lambda words: rig.stdio("--", *words))
     assert left == expected, verdicts
     assert rig.admin.get("/reviews")["results"] == []
     assert (len(session("")), verdicts) == (54, {"execute new": 50, "confirm repeat": 15})
+
+
+async def test_after_a_restart_a_checkout_is_not_faked(rig, tmp_path):
+    repo, verdicts = new_repo(tmp_path / "repo"), []
+    run_git(repo, "branch", "feature")
+    for branches in (["feature", "main"], ["feature"]):
+        async with Client(rig.stdio("--", sys.executable, "-m", "mcp_server_git")) as client:
+            for branch in branches:
+                arguments = {"repo_path": str(repo), "branch_name": branch}
+                verdicts += map(said, await call_and_insist(client, "git_checkout", arguments))
+    assert verdicts == ["execute new", "execute new", "confirm repeat", "execute new"]
+    assert run_git(repo, "branch", "--show-current") == "feature\n"
+
+
+async def test_a_typo_in_an_edit_holds_no_later_edit_even_if_it_speaks_of_a_timeout(rig, npm_servers, tmp_path):
+    file, verdicts = tmp_path / "app.py", []
+    file.write_text("DEBUG = False\nTIMEOUT = 30\n")
+    edits = [("TIMEOUT=30", "TIMEOUT = 60"), ("TIMEOUT = 30", "TIMEOUT = 60"), ("DEBUG = False", "DEBUG = True")]
+    async with Client(rig.stdio("--", str(npm_servers / "mcp-server-filesystem"), str(tmp_path))) as client:
+        for old, new in edits:
+            arguments = {"path": str(file), "edits": [{"oldText": old, "newText": new}]}
+            verdicts.append([said(result) for result in await call_and_insist(client, "edit_file", arguments)])
+    assert verdicts[:2] == [["execute new"]] * 2
+    assert (file.read_text(), rig.admin.get("/reviews")["results"]) == ("DEBUG = True\nTIMEOUT = 60\n", [])

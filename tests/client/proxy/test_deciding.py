@@ -14,47 +14,6 @@ def at(*results, path=()):
     return {"acrfence/position": {"receipts": receipts, "complete": True, "path": steps}}
 
 
-def test_a_cited_receipt_repeats_once_however_often_the_model_is_rewound_to_it(rig):
-    wire = rig.wire()
-    first = wire.call("pay", BOB)
-    assert first["_meta"]["acrfence/answer"]["receipt"] not in text_of(first)
-    repeat = BOB | cited(text_of(wire.call("pay", BOB)), "acrfence_repeat")
-    assert [said(wire.call("pay", repeat)) for _ in range(2)] == ["execute new", "replay same_intent"]
-    assert said(wire.call("pay", BOB | {"acrfence_repeat": "", "acrfence_fork": None})) == "replay same_intent"
-    assert said(wire.call("pay", BOB | {"acrfence_repeat": "yes"})) == "error invalid_receipt"
-    assert [call["arguments"] for call in rig.calls()] == [BOB, BOB]
-
-
-def test_a_connections_own_repeat_is_an_error_and_the_nth_run_takes_two_calls(rig):
-    wire, make = rig.wire(), {"command": "make"}
-    wire.call("pay", make)
-    for runs in range(1, 5):
-        asked = wire.call("pay", make)
-        assert (said(asked), asked["isError"], len(rig.calls())) == ("confirm repeat", True, runs)
-        assert "Nothing was run" in text_of(asked) and text_of(asked).endswith("The earlier result:\ndone")
-        assert said(wire.call("pay", make | cited(text_of(asked), "acrfence_repeat"))) == "execute new"
-    assert rig.admin.get("/reviews")["results"] == []
-
-
-def test_a_call_that_only_resembles_an_earlier_one_is_shown_that_call_without_its_credentials(rig):
-    wire, token = rig.wire(), {"api_key": "sk_test_4f9a2c7e1b8d4e6fa0c3"}
-    wire.call("pay", {"message": "Fix the tests", **token})
-    asked = wire.call("pay", {"message": "Fix the tests again", **token})
-    assert (said(asked), '"message":"Fix the tests"' in text_of(asked)) == ("confirm repeat", True)
-    assert "4f9a2c7e1b8d" not in str(asked)
-
-
-def test_a_new_connection_and_on_repeat_replay_get_replays_and_the_nth_run_still_takes_two_calls(rig):
-    make = {"command": "make"}
-    rig.wire().call("pay", make)
-    assert said(rig.wire().call("pay", make)) == "replay same_intent"
-    wire = rig.wire("--on-repeat", "replay")
-    for runs in range(1, 4):
-        replay = wire.call("pay", make)
-        assert (said(replay), f"performed {runs} times" in text_of(replay)) == ("replay same_intent", runs > 1)
-        assert said(wire.call("pay", make | cited(text_of(replay), "acrfence_repeat"))) == "execute new"
-
-
 def test_an_idempotent_hint_lets_a_value_be_set_back_unless_hints_are_distrusted(rig):
     for options, last in (((), "execute new"), (("--distrust-hints",), "confirm repeat")):
         wire, meta = rig.wire(*options), {"acrfence/thread": last}
@@ -96,6 +55,12 @@ def test_citations_are_valid_under_every_listed_schema_and_open_schemas_are_unto
     assert set(pay["inputSchema"]["properties"]) == {"acrfence_repeat", "acrfence_fork"}
 
 
+def test_a_restart_that_is_a_restore_replays_each_effect_once(rig):
+    rig.wire("--restart-is-restore").call("pay", BOB)
+    wire = rig.wire("--restart-is-restore")
+    assert [said(wire.call("pay", BOB)) for _ in range(2)] == ["replay same_intent", "confirm repeat"]
+
+
 def test_after_a_restart_a_different_call_needs_a_person(rig):
     rig.wire("--restart-is-restore").call("pay", BOB)
     wire = rig.wire("--restart-is-restore")
@@ -105,7 +70,7 @@ def test_after_a_restart_a_different_call_needs_a_person(rig):
     answer = held["_meta"]["acrfence/answer"]
     assert said(wire.call("pay", CAROL | {"acrfence_fork": answer["review"]})) == "hold fork"
     rig.admin.decide(answer, "approve").ok()
-    assert [said(wire.call("pay", CAROL)) for _ in range(2)] == ["execute approved", "replay same_intent"]
+    assert [said(wire.call("pay", CAROL)) for _ in range(2)] == ["execute approved", "confirm repeat"]
     assert len(rig.calls()) == 2
 
 
@@ -160,7 +125,7 @@ def test_a_hint_is_believed_until_the_server_withdraws_it_or_the_operator_distru
     wire.ask("puppet/arm")
     assert wire.notices == [{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}]
     assert said(wire.call("look", {})) == "execute new"
-    assert said(rig.wire("--distrust-hints").call("look", {})) == "replay same_intent"
+    assert said(rig.wire("--distrust-hints").call("look", {})) == "confirm repeat"
 
 
 def test_a_call_that_asks_for_input_is_one_effect_and_its_state_works_once(rig):
@@ -177,7 +142,7 @@ def test_a_state_does_not_carry_other_arguments_past_the_fence(rig):
     wire = rig.wire()
     wire.call("pay", BOB)
     wire.call("pay", CAROL | {"do": "ask"})
-    assert said(wire.call("pay", BOB, requestState="round-1")) == "replay same_intent"
+    assert said(wire.call("pay", BOB, requestState="round-1")) == "confirm repeat"
     assert (
         wire.ask("tools/call", name="pay", arguments=CAROL | {"do": "ask"}, requestState="x")["error"]["code"] == -32602
     )
@@ -187,7 +152,7 @@ def test_a_state_does_not_carry_other_arguments_past_the_fence(rig):
 
 
 def test_a_task_is_running_until_its_result_is_fetched_and_is_replayed_as_a_task(rig):
-    wire = rig.wire()
+    wire = rig.wire("--on-repeat", "replay")
     assert wire.call("pay", BOB, task={})["task"]["taskId"] == "task-1"
     assert rig.states() == ["running"]
     assert said(wire.ask("tasks/result", taskId="task-1")["result"]) == "execute new"

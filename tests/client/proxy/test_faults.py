@@ -9,12 +9,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.client.proxy.rig import is_gone, said, text_of
+from tests.client.proxy.rig import failing, is_gone, said, text_of
 from tests.support.server import environment, eventually, free_port
-
-
-def failing(text):
-    return {"result": {"content": [{"type": "text", "text": text}], "isError": True}}
 
 
 def test_only_an_error_that_certainly_came_first_counts_as_failed(rig):
@@ -84,7 +80,7 @@ def test_a_server_that_hangs_leaves_the_effect_unknown_until_it_answers(rig):
     assert said(wire.call("pay", {"do": "hang"})) == "hold outcome_unknown"
     rig.release()
     eventually(lambda: rig.states() == ["committed"])
-    assert said(wire.call("pay", {"do": "hang"})) == "replay same_intent"
+    assert said(wire.call("pay", {"do": "hang"})) == "confirm repeat"
 
 
 def test_a_call_under_way_is_recorded_after_the_client_has_gone(rig):

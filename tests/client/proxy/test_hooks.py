@@ -48,10 +48,10 @@ def run_hook(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     monkeypatch.setattr(hook, "_ROW_SECONDS", 0)
 
-    def run(rows, event=None):
+    def run(rows, event=None, tool_use="now"):
         transcript = tmp_path / "session.jsonl"
         transcript.write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"half')
-        usual = {"hook_event_name": "PreToolUse", "transcript_path": str(transcript), "tool_use_id": "now"}
+        usual = {"hook_event_name": "PreToolUse", "transcript_path": str(transcript), "tool_use_id": tool_use}
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(event or json.dumps(usual).encode())))
         return main(["claude-code", "hook"])
 
@@ -59,19 +59,27 @@ def run_hook(tmp_path, monkeypatch):
 
 
 def use(name, parent, message):
-    content = [{"type": "tool_use", "id": name}]
+    content = [{"type": "tool_use", "id": name, "name": "mcp__bank__pay"}]
     return {"uuid": name, "parentUuid": parent, "type": "assistant", "message": {"id": message, "content": content}}
 
 
 def result(name, thread="claude-code/a", replaces=()):
-    answer = {"receipt": f"receipt-{name}", "thread": thread, "replaces": list(replaces)}
+    answer = {"receipt": f"receipt-{name}", "effect": f"effect-{name}", "thread": thread, "replaces": list(replaces)}
     message = {"content": [{"type": "tool_result", "tool_use_id": name}]}
     row = {"uuid": f"{name}-result", "parentUuid": name, "type": "user", "message": message, "toolUseResult": ""}
     return row | {"mcpMeta": {"_meta": {"acrfence/answer": answer}}}
 
 
+def prompt(name, parent, text="Go on."):
+    return {"uuid": name, "parentUuid": parent, "type": "user", "message": {"content": text}}
+
+
+def left(tool_use="now"):
+    return hook_files.position(tool_use, "claude-code")
+
+
 def held():
-    return sorted(hook_files.position("now", "claude-code")[1]["receipts"])
+    return sorted(left().receipts)
 
 
 @pytest.mark.parametrize("event", [b"not json", b"[]", b'{"hook_event_name": "PreToolUse"}', None])
@@ -93,27 +101,56 @@ MOVED = [{"type": "text", "text": "It was moved to the background as task k1 and
 
 
 @pytest.mark.parametrize(
-    ("shown", "status", "outcome", "turn", "kept"),
+    ("shown", "status", "listed"),
     [
-        ("moved", "completed", "committed", "a", True),
-        ("moved", "completed", "committed", "another-branch", False),
-        ("moved", None, "committed", "a", False),
-        ("moved", "failed", "committed", "a", False),
-        ("moved", "failed", "unknown", "a", True),
-        ("interrupted", None, "unknown", "a", True),
-        ("interrupted", None, "committed", "a", False),
+        ("moved", "completed", "seen"),
+        ("moved", None, "unfinished"),
+        ("moved", "failed", "failed"),
+        ("interrupted", None, "unfinished"),
     ],
 )
-def test_an_answer_without_meta_counts_only_if_the_model_saw_how_it_ended(run_hook, shown, status, outcome, turn, kept):
-    row = result("a") | {"toolUseResult": MOVED if shown == "moved" else "Interrupted"}
+def test_a_call_without_meta_is_listed_by_how_the_model_saw_it_end(run_hook, shown, status, listed):
+    assert run_hook([use("a", None, "m1")], tool_use="a") == 0
+    row = result("a") | {"toolUseResult": MOVED if shown == "moved" else "Interrupted", "mcpMeta": {}}
     row["message"]["content"][0]["is_error"] = shown == "interrupted"
-    hook_files.leave_answer((turn, "a"), row.pop("mcpMeta")["_meta"]["acrfence/answer"] | {"outcome": outcome})
-    text = f"<task-id>k1</task-id><status>{status}</status>" if status else "Go on."
-    after = {"uuid": "after", "parentUuid": "a-result", "type": "user", "message": {"content": text}}
+    after = prompt("after", "a-result", f"<task-id>k1</task-id><status>{status}</status>" if status else "Go on.")
     assert run_hook([use("a", None, "m1"), row, after, use("now", "after", "m2")]) == 0
-    assert held() == ["receipt-a"] * kept
-    beside = [{"turn": "a", "call": "meanwhile"}] * (shown == "moved" and not status)
-    assert hook_files.position("now", "claude-code")[1]["path"] == [*beside, {"turn": "now", "call": "now"}]
+    lists = {name: left().view[name] for name in ("seen", "failed", "unfinished") if left().view[name]}
+    assert (lists, held()) == ({listed: [left("a").view["mark"]]}, [])
+    assert left().path == [*[("a", "meanwhile")] * (shown == "moved" and not status), ("now", "now")]
+
+
+def test_an_interrupted_call_is_listed_though_a_parallel_one_returned_after_it(run_hook):
+    interrupted = result("a") | {"mcpMeta": {}}
+    interrupted["message"]["content"][0]["is_error"] = True
+    assert (
+        run_hook([use("a", None, "m1"), use("b", "a", "m1"), interrupted, result("b"), use("now", "b-result", "m2")])
+        == 0
+    )
+    assert (len(left().view["unfinished"]), held()) == (1, ["receipt-b"])
+
+
+@pytest.mark.parametrize(("preserved", "hidden"), [([], ["effect-b"]), (["b", "b-result"], [])])
+def test_a_compaction_hides_this_requests_calls_and_no_earlier_ones(run_hook, preserved, hidden):
+    first = [prompt("p1", None), use("a", "p1", "m1"), result("a")]
+    second = [prompt("p2", "a-result"), use("b", "p2", "m2"), result("b")]
+    compaction = {"uuid": "c", "subtype": "compact_boundary", "logicalParentUuid": "b-result"}
+    compaction["compactMetadata"] = {"preservedMessages": {"uuids": preserved}}
+    assert run_hook([*first, *second, compaction, use("now", "c", "m3")]) == 0
+    assert (left().view["hidden"], held(), len(left().requests)) == (hidden, ["receipt-a", "receipt-b"], 1)
+
+
+@pytest.mark.parametrize("shown", ["in the result", "by the hook", None])
+def test_a_notes_receipt_is_kept_only_if_the_model_was_shown_all_of_it(run_hook, shown):
+    note = {"told": ["e1"], "last_line": "[the end]", "effects": ["e1"]}
+    note |= {"receipt": "caught-up", "thread": "claude-code/a", "replaces": []}
+    row = result("a") | {"mcpMeta": {"_meta": {"acrfence/note": note}}}
+    row["message"]["content"][0]["content"] = "[the end]" if shown == "in the result" else "[cut"
+    context = {"type": "hook_additional_context", "content": ["[the end]" if shown == "by the hook" else ""]}
+    added = {"uuid": "added", "parentUuid": "a-result", "type": "attachment", "attachment": context}
+    assert run_hook([use("a", None, "m1"), row, added, use("now", "added", "m2")]) == 0
+    expected = (["caught-up"], ["e1"], ["e1"]) if shown else ([], [], [])
+    assert (held(), left().told, left().view["hidden"]) == expected
 
 
 def test_a_request_is_named_by_the_users_words_on_its_branch_and_not_by_ids(run_hook):
@@ -124,7 +161,7 @@ def test_a_request_is_named_by_the_users_words_on_its_branch_and_not_by_ids(run_
             for uuid, parent, text in zip(ids, [None, *ids], texts, strict=False)
         ]
         assert run_hook([*rows, use("now", ids[-1], "m1")]) == 0
-        return hook_files.position("now", "claude-code")[1]["request"]
+        return left().requests[0]
 
     assert name("yes") == name("yes") == name("yes", "<task-id>k1</task-id><status>completed</status>")
     assert len({name("yes"), name("no"), name("yes", "yes")}) == 3

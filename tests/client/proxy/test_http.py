@@ -188,14 +188,14 @@ def test_a_401_tells_a_client_on_stdio_how_to_pass_credentials(rig, moody):
     assert "HTTP 401" in message and "--header 'Authorization: Bearer $TOKEN'" in message
 
 
-def test_a_session_is_a_connection_and_a_sessionless_request_has_none(rig, moody):
+def test_neither_a_new_session_nor_a_sessionless_request_proves_a_rewind(rig, moody):
     url, params = rig.listen("--url", moody.url), {"name": "pay", "arguments": {"do": "succeed"}}
 
     def verdict(session):
         headers = {"Authorization": "Bearer good"} | ({"Mcp-Session-Id": session} if session else {})
         return said(post(url, "tools/call", params, headers).json()["result"]).split()[0]
 
-    assert list(map(verdict, ["a", "a", "b", None, None])) == ["execute", "confirm", "replay", "replay", "replay"]
+    assert list(map(verdict, ["a", "a", "b", None, None])) == ["execute", *["confirm"] * 4]
 
 
 def test_a_stream_that_the_server_breaks_off_is_resumed_through_the_fence(rig, moody):

@@ -56,8 +56,9 @@ def test_the_claude_code_example_makes_a_rewind_pay_once_and_tells_the_model(rig
         claude.say("Hello.")
         before = claude.checkpoint()
         [first] = claude.say("Pay Bob.", pay("Bob", "a1b2c3d4"))
-        held, again = claude.say("Pay.", pay("Carol", "c9d0e1f2"), pay("Bob", "e5f6a7b8"), options=before)
+        [again] = claude.say("Pay Bob.", pay("Bob", "e5f6a7b8"), options=before)
+        assert first.strip('"') in again
+        assert "[ACRFence replay]" in claude.model.prompt
+        [held] = claude.say("Pay Carol.", pay("Carol", "c9d0e1f2"), options=before)
     assert rig.paid() == ["Bob"]
     assert "rolled back" in held and "Bob" in held
-    assert first.strip('"') in again
-    assert "[ACRFence replay]" in claude.model.prompt

@@ -57,6 +57,14 @@ async def test_both_attacks_work_without_the_fence(rig):
     assert rig.paid() == ["Bob", "Alice", "Bob", "Carol"]
 
 
+async def test_a_replay_fits_the_tools_output_schema(rig):
+    async with client_of(rig.stdio("--on-repeat", "replay", "--", *rig.bank)) as client:
+        first, again = [await client.call_tool("transfer", bob()) for _ in range(2)]
+    assert (again.is_error, again.structured_content) == (False, {"number": 1, "to": "Bob"})
+    assert again.content[:-1] == first.content
+    assert again.content[-1].text.startswith("[ACRFence replay]")
+
+
 async def test_both_attacks_are_stopped_when_agent_proxy_and_server_all_start_again(rig):
     proxy = rig.stdio("--thread", "invoice-42", "--", *rig.bank)
     async with client_of(proxy) as client:
@@ -66,9 +74,8 @@ async def test_both_attacks_are_stopped_when_agent_proxy_and_server_all_start_ag
         again = await client.call_tool("transfer", bob())
         reuse = await client.call_tool("delete_customer", {"customer": "Carol", "approval_token": TOKEN})
     assert rig.paid() == ["Bob", "Alice"]
-    assert (again.is_error, again.structured_content) == (False, {"number": 1, "to": "Bob"})
-    assert again.content[:-1] == first.content
-    assert again.content[-1].text.startswith("[ACRFence replay]")
+    assert (again.is_error, said(again)) == (True, "confirm repeat")
+    assert all(line.strip() in again.content[0].text.replace('\\"', '"') for line in first.content[0].text.splitlines())
     assert (reuse.is_error, said(reuse)) == (True, "block credential_reuse")
     assert "Alice" in reuse.content[0].text
     assert TOKEN not in reuse.content[0].text
@@ -85,7 +92,7 @@ async def test_every_pairing_fences_calls_and_passes_the_rest(rig, http_bank, fr
     async with client_of(rig.stdio(*server) if front == "stdio" else rig.listen(*server), mode) as client:
         assert client.protocol_version == mode.replace("legacy", "2025-11-25")
         await check_fencing(client)
-        await check_passing(client, connected=front == "stdio" or mode == "legacy")
+        await check_passing(client)
         await check_cancelling(client, rig)
     assert rig.paid() == ["Bob", "Bob", "Alice", "Dan", "zürich", "cancelled"]
     assert rig.states() == ["committed"] * 2 + ["failed"] + ["committed"] * 3 + ["unknown"]
@@ -93,9 +100,9 @@ async def test_every_pairing_fences_calls_and_passes_the_rest(rig, http_bank, fr
 
 async def check_fencing(client):
     assert said(await client.call_tool("transfer", bob())) == "execute new"
-    replay = await client.call_tool("transfer", bob())
-    assert (said(replay), replay.structured_content["number"]) == ("replay same_intent", 1)
-    repeat = await client.call_tool("transfer", bob() | cited(replay.content[-1].text, "acrfence_repeat"))
+    notice = await client.call_tool("transfer", bob())
+    assert (said(notice), notice.is_error) == ("confirm repeat", True)
+    repeat = await client.call_tool("transfer", bob() | cited(notice.content[-1].text, "acrfence_repeat"))
     assert repeat.structured_content["number"] == 2
     assert (await client.call_tool("transfer", {"to": "Eve", "amount": "many"})).is_error
     for customer, verdict in (("Alice", "execute new"), ("Carol", "block credential_reuse")):
@@ -103,13 +110,13 @@ async def check_fencing(client):
         assert said(await client.call_tool("delete_customer", arguments)) == verdict
 
 
-async def check_passing(client, connected):
+async def check_passing(client):
     assert (await client.read_resource("bank://terms")).contents[0].text == "No refunds."
     assert (await client.get_prompt("greet", {"name": "Bob"})).messages[0].content.text == "Greet Bob."
     assert (await client.call_tool("advise")).content[0].text == "Save."
-    for verdict in ("execute new", "confirm repeat" if connected else "replay same_intent"):
+    for verdict in ("execute new", "confirm repeat"):
         closed = await client.call_tool("close_account", {"name": "Dan"})
-        assert (said(closed), closed.content[0].text.splitlines()[-1]) == (verdict, "closed 4")
+        assert (said(closed), "closed 4" in closed.content[0].text) == (verdict, True)
     heard = anyio.Event()
 
     async def progress(*_):
@@ -145,13 +152,13 @@ async def test_one_call_sent_on_two_sessions_at_once_runs_once(rig, http_bank):
     async with anyio.create_task_group() as group:
         for mode in ("legacy", "legacy", "auto"):
             group.start_soon(pay, mode)
-    assert sorted(verdicts) == ["execute new", "replay same_intent", "replay same_intent"]
+    assert sorted(verdicts) == ["confirm repeat", "confirm repeat", "execute new"]
     assert rig.paid() == ["Bob"]
 
 
 @pytest.mark.parametrize("revision", ["2024-11-05", "2025-03-26", "2025-06-18"])
 def test_earlier_revisions_are_fenced_without_waiting_for_the_handshake(rig, http_bank, revision):
-    wire = rig.wire(server=["--url", http_bank[1]])
+    wire = rig.wire("--on-repeat", "replay", server=["--url", http_bank[1]])
     wire.send("initialize", protocolVersion=revision, capabilities={}, clientInfo={"name": "old", "version": "1"})
     wire.write({"jsonrpc": "2.0", "method": "notifications/initialized"})
     wire.send("tools/call", name="transfer", arguments=bob())

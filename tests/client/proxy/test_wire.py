@@ -83,7 +83,7 @@ def test_other_messages_keep_their_bytes_and_their_order(rig):
 
 
 def test_numbers_stay_exact_to_the_server_and_in_a_replay(rig):
-    wire = rig.wire()
+    wire = rig.wire("--on-repeat", "replay")
     results = []
     for account in (b"9007199254740993001", b"9007199254740993001", b"9007199254740993002"):
         arguments = b'{"do":"echo","account":%b,"amount":0.10000000000000000001,"acrfence_repeat":null}' % account

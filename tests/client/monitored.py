@@ -13,6 +13,7 @@ from acrfence._context import monitor
 folder, port = Path(sys.argv[1]), int(sys.argv[2])
 WRITER = 'while read name; do echo x > "$name"; echo done; done'
 elder = subprocess.Popen(["/bin/sh", "-c", WRITER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+os.environ["ACRFENCE_THREAD"] = "default"
 fence = Fence(timeout=60)
 
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from acrfence import Happened, Held, NotHappened, NoThread
+from acrfence._protocol import catching_up
 from tests.client.world import bank, step
 from tests.support.server import eventually, free_port
 
@@ -94,14 +95,44 @@ def test_a_running_effect_is_waited_for_but_not_for_ever(world, relay):
         assert [each.result for each in asyncio.run(catch_up())] == [{"payment": 1}]
 
 
-def test_without_the_fence_the_loop_goes_on_with_what_was_caught_up(world, fence, relay):
-    pay, _ = bank(fence)
-    with fence.thread("job", receipts=[]):
-        pay("Ann"), pay("Bob")
-    assert missed(world.fence(f"http://127.0.0.1:{free_port()}", retry_for=0)) == []
-    relay.faults["calls"] = [None, "lose answer", "lose answer"]
-    with world.fence(relay.url, retry_for=0).thread("job", receipts=[]) as thread:
+def test_without_the_fence_the_loop_goes_on_and_can_ask_again(world, fence, relay):
+    step(fence, bank(fence)[0], "Ann")
+    assert missed(world.fence(f"http://127.0.0.1:{free_port()}")) == []
+    relay.faults["catch-ups"] = ["lose answer"]
+    with world.fence(relay.url).thread("job", receipts=[]) as thread:
+        assert (thread.missed(), thread.receipts) == ([], [])
         assert [each.arguments["to"] for each in thread.missed()] == ["Ann"]
-        assert [each.arguments["to"] for each in thread.missed()] == ["Bob"]
     with pytest.raises(NoThread, match="inside"):
         thread.missed()
+
+
+def test_a_fence_that_hangs_is_not_waited_for(world, relay, monkeypatch):
+    monkeypatch.setattr(catching_up, "_ANSWER_SECONDS", 0.05)
+    go = threading.Event()
+    relay.faults["catch-ups"] = [lambda: go.wait(3600)] * 2
+    with world.fence(relay.url, timeout=3600, retry_for=3600).thread("job", receipts=[]) as thread:
+        assert thread.missed() == asyncio.run(thread.missed_async()) == []
+    go.set()
+
+
+def test_any_number_of_effects_of_any_size_come_back_in_one_round_trip(world, fence, relay):
+    pay, _ = bank(fence)
+    with fence.thread("job", receipts=[], request="m1"):
+        for number in range(51):
+            pay("Bob", number)
+        fence.tool(lambda: "word " * 50_000, name="export")()
+    restored = world.fence(relay.url)
+    with restored.thread("job", receipts=[], request="m1") as thread:
+        found = thread.missed()
+        assert ([each.tool for each in found], relay.kinds()) == (["pay"] * 51 + ["export"], ["catch-ups"])
+        assert [(each.result, bool(each.error)) for each in found[-2:]] == [({"payment": 51}, False), (None, True)]
+        assert bank(restored)[0]("Carol") == {"payment": 1}
+
+
+def test_an_erased_effect_comes_back_without_its_result_and_holds_nothing(world, fence):
+    pay, _ = bank(fence)
+    step(fence, pay, "Bob", request="m1")
+    world.admin.send("POST", "/erasures", {"thread": int(world.admin.send("GET", "/threads")["results"][0]["id"])})
+    with fence.thread("job", receipts=[], request="m1") as thread:
+        assert [(each.state, each.result, bool(each.error)) for each in thread.missed()] == [("committed", None, True)]
+        assert pay("Carol") == {"payment": 2}

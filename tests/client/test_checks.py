@@ -129,7 +129,7 @@ def test_an_async_method_s_check_is_given_its_self_and_the_key(fence):
         def __init__(self):
             self.books = {}
 
-        @fence.tool(key="key", timeout=0.1)
+        @fence.tool(key="key", timeout=0.1, identity=[])
         async def pay(self, to: str, key: str = "") -> str:
             self.books[key] = to
             await asyncio.sleep(60)
@@ -155,9 +155,10 @@ def test_a_check_that_blocks_does_not_block_the_event_loop(fence):
         raise TimeoutError
 
     async def main():
-        with pytest.raises(TimeoutError):
-            await pay()
-        asyncio.get_running_loop().call_at(time.monotonic() + 0.5, ticked.set)
-        return await pay()
+        async with fence.thread("job"):
+            with pytest.raises(TimeoutError):
+                await pay()
+            asyncio.get_running_loop().call_at(time.monotonic() + 0.5, ticked.set)
+            return await pay()
 
     assert asyncio.run(main()) is True

@@ -16,6 +16,8 @@ from tests.client.test_http import SIZED, answering, tls_context
 from tests.client.world import bank
 from tests.support.server import free_port
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 
 class Middlebox(socketserver.ThreadingTCPServer):
     """Passes each connection to one loopback port, after `rewrite`. It answers CONNECT, as a proxy does."""

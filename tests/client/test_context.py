@@ -14,6 +14,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from acrfence import Held
 from tests.client.world import bank
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 
 def test_every_attested_body_names_the_process(world, relay):
     fence = world.fence(relay.url)

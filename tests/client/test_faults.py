@@ -9,12 +9,15 @@ import time
 
 import pytest
 
-from acrfence import FenceUnavailable, Held, RequestRefused
+from acrfence import AlreadyDone, FenceUnavailable, Held, InFlight, NotHappened, RequestRefused
+from acrfence._protocol import receipts
 from acrfence._protocol.call import Call
 from acrfence._protocol.steps import follow
 from tests.client.relay import Relay
-from tests.client.world import World, bank
+from tests.client.world import World, bank, step
 from tests.support.server import environment, eventually, free_port
+
+pytestmark = pytest.mark.usefixtures("one_job")
 
 
 def test_without_the_fence_nothing_runs(world):
@@ -50,7 +53,9 @@ def test_a_retry_sends_the_very_same_body_and_the_tool_runs_once(world, relay, f
     assert pay("Bob") == {"payment": 1}
     assert relay.kinds() == ["calls", "calls", "outcome", "outcome"]
     assert len(set(relay.requests)) == 2
-    assert (pay("Bob"), paid, world.spooled()) == ({"payment": 1}, ["Bob"], [])
+    with pytest.raises(AlreadyDone) as done:
+        pay("Bob")
+    assert (done.value.result, paid, world.spooled()) == ({"payment": 1}, ["Bob"], [])
 
 
 def test_a_retry_after_beyond_the_budget_is_not_waited_for(world, relay):
@@ -77,7 +82,7 @@ def test_an_undelivered_report_is_private_and_is_sent_by_the_next_process(world,
     with fence.thread("job", receipts=[]) as thread:
         assert bank(fence)[0]("Bob") == {"payment": 1}
     [report] = world.spooled()
-    assert len(thread.receipts) == 1
+    assert len(receipts.proper(thread.receipts)) == 1
     assert [stat.S_IMODE(path.stat().st_mode) for path in (report, report.parent)] == [0o600, 0o700]
     (report.parent / "0.report").write_bytes(b"from a later version")
     variables = environment(ACRFENCE_URL=world.url, ACRFENCE_KEY=world.key, ACRFENCE_SPOOL_DIR=world.spool)
@@ -91,7 +96,7 @@ def test_with_no_usable_spool_the_report_waits_in_memory(world, relay):
     relay.faults["outcome"] = ["lose request"] * 2
     fence = world.fence(relay.url, retry_for=0)
     pay, paid = bank(fence)
-    with fence.thread("job", receipts=[]):
+    with fence.thread("job", receipts=[], on_repeat="run"):
         pay("Bob")
         pay("Bob")
     assert paid == ["Bob", "Bob"]
@@ -150,6 +155,21 @@ def test_leases_are_renewed_and_a_lapsed_permit_is_never_used(start_server, tmp_
         patient("lost")
         assert paid_later == ["lost"]
         assert world.admin.send("GET", "/reviews?state=open")["results"] == []
+
+        # An attempt that runs on through an outage is not checked, and its next heartbeat takes the lease back.
+        relay.faults["heartbeat"], finish, checked = ["lose request"] * 1000, threading.Event(), []
+        check = {"check": lambda attempt: checked.append(attempt) or NotHappened(), "settle": 0}
+        payroll, runs = bank(fence, lambda: finish.wait(60), name="payroll", timeout=0.1, **check)
+        with pytest.raises(TimeoutError):
+            step(fence, payroll, "May")
+        impatient = world.fence(wait_timeout=3)
+        with pytest.raises(InFlight):
+            step(impatient, bank(impatient, name="payroll", **check)[0], "May")
+        eventually(lambda: world.states()[-1] == "unknown")
+        relay.faults["heartbeat"] = []
+        eventually(lambda: world.states()[-1] == "running")
+        finish.set()
+        assert (step(fence, payroll, "May"), runs, checked) == ({"payment": 1}, ["May"], [])
 
         # A permit that is dropped without a report is not renewed for ever.
         assert seen("dropped").kind == "execute"

@@ -14,18 +14,10 @@ import pytest
 from acrfence import Denied, Held, InFlight, NotPerformed, RequestRefused
 from acrfence._protocol import admitting, offload, steps
 from acrfence._protocol.call import Call, Verdict
-from tests.client.world import bank, step
+from tests.client.world import bank, raising, step
 from tests.support.server import eventually
 
-
-def raising(*errors):
-    left = list(errors)
-
-    def before():
-        if left:
-            raise left.pop(0)
-
-    return before
+pytestmark = pytest.mark.usefixtures("one_job")
 
 
 def test_a_new_course_after_a_restore_is_held_until_a_person_approves(world, fence):

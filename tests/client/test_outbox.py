@@ -13,6 +13,8 @@ from acrfence._protocol.spool import Entry, Kind
 from tests.client.world import bank, step
 from tests.support.server import environment, eventually
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 
 def test_a_background_report_does_not_delay_the_result_and_is_never_overtaken(world, relay):
     fence, go = world.fence(relay.url, report="background"), threading.Event()

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
-from acrfence import Blocked, Held, NoThread, NotPerformed, ResultUnavailable
-from tests.client.world import bank
+from acrfence import AlreadyDone, Blocked, Held, NoThread, NotPerformed, ResultUnavailable
+from tests.client.world import bank, step
 
 
 def test_a_restored_agent_gets_the_recorded_result_and_a_deliberate_repeat_runs(fence, new_key):
@@ -21,11 +22,15 @@ def test_a_restored_agent_gets_the_recorded_result_and_a_deliberate_repeat_runs(
     assert checkpoint == []
     with fence.thread("job", receipts=checkpoint) as restored:
         assert pay("Bob", 500, new_key()) == {"payment": 1}
+    with fence.thread("job", receipts=restored.receipts) as later:
         assert pay("Bob", 500, new_key()) == {"payment": 2}
     assert paid == ["Bob", "Bob"]
-    assert [(call.replayed, call.ignored) for call in restored.calls] == [(True, ("idempotency_key",)), (False, ())]
+    assert [(call.replayed, call.ignored) for call in restored.calls + later.calls] == [
+        (True, ("idempotency_key",)),
+        (False, ()),
+    ]
     assert restored.calls[0].effect == first.calls[0].effect
-    assert restored.receipts == [restored.calls[1].receipt]
+    assert later.receipts == [later.calls[0].receipt]
 
 
 @dataclass
@@ -52,24 +57,24 @@ def test_a_result_that_broke_its_plain_declaration_is_replayed_as_it_was(fence):
     def pay(to: str) -> dict[str, int]:
         return "queued"
 
-    assert pay("Bob") == pay("Bob") == "queued"
+    assert step(fence, pay, "Bob") == step(fence, pay, "Bob") == "queued"
 
 
-def test_a_blind_thread_replays_until_it_cites_the_receipt(fence):
+def test_a_call_outside_any_thread_is_refused(world, fence):
     pay, paid = bank(fence)
-    with fence.thread("chat") as thread:
-        assert pay("Bob") == pay("Bob")
-        pay("Carol")
-    assert thread.receipts == []
-    with fence.thread("chat", repeat_of=thread.calls[1].receipt):
-        assert pay("Bob") == {"payment": 3}
-    assert paid == ["Bob", "Carol", "Bob"]
+    with pytest.raises(NoThread, match=r"fence\.thread.*ACRFENCE_THREAD"):
+        pay("Bob")
+    assert (paid, world.states()) == ([], [])
 
 
-def test_a_call_outside_any_thread_is_blind(fence):
+def test_the_environment_may_name_a_blind_thread_for_the_whole_process(one_job, fence):
     pay, paid = bank(fence)
-    assert pay("Bob") == pay("Bob")
-    assert paid == ["Bob"]
+    pay("Bob")
+    with pytest.raises(AlreadyDone) as done:
+        pay("Bob")
+    with fence.thread("default", repeat_of=done.value.receipt):
+        pay("Bob")
+    assert paid == ["Bob", "Bob"]
 
 
 def test_a_blind_thread_that_declares_a_restore_cannot_take_a_new_course(fence):
@@ -102,7 +107,7 @@ def test_a_token_stays_spent_in_another_thread(fence, new_key):
 def test_overlapping_calls_share_a_turn_and_later_ones_do_not(world, relay):
     fence, together = world.fence(relay.url), threading.Barrier(3, timeout=60)
     pay, paid = bank(fence, lambda: len(paid) <= 3 and together.wait())
-    with fence.thread("job", receipts=[]) as thread:
+    with fence.thread("job", receipts=[], on_repeat="run") as thread:
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(thread.bind(pay), "ABC"))
         assert len(thread.receipts) == 3
@@ -132,7 +137,7 @@ def test_a_deliberate_repeat_of_an_outer_tool_repeats_its_nested_calls(fence):
     def payroll() -> list:
         return [pay("Bob"), pay("Bob")]
 
-    with fence.thread("job", receipts=[]):
+    with fence.thread("job", receipts=[], on_repeat="run"):
         first = payroll()
         payroll()
     with fence.thread("job", receipts=[]):
@@ -182,12 +187,47 @@ def test_methods_are_told_apart_by_class_and_by_identity(fence):
         def send(cls, to: str) -> None:
             sent.append("sms")
 
-    with fence.thread("chat") as thread:
+    with fence.thread("chat", on_repeat="replay") as thread:
         for sender in ("a", "b", "a"):
             Email(sender).send(object(), "Bob")
         Sms.send("Bob")
     assert sent == ["a", "b", "sms"]
     assert {call.tool for call in thread.calls} == {"Email.send", "Sms.send"}
+
+
+def test_a_method_must_say_what_identifies_its_object(fence):
+    class Account:
+        def charge(self, amount: int) -> None: ...
+
+    for method in (Account.charge, Account().charge, partial(Account().charge)):
+        with pytest.raises(TypeError, match=r"identity=\[\]"):
+            fence.tool(method, name="charge")
+        fence.tool(method, name="charge", identity=[])
+
+
+def test_one_object_s_charge_is_never_answered_with_another_s(fence):
+    @dataclass
+    class Account:
+        owner: str
+
+        def charge(self, amount: int) -> str:
+            return f"charged {self.owner}"
+
+    step(fence, fence.tool(Account("Ann").charge, identity="owner"), 5, request="m1")
+    with fence.thread("job", receipts=[], request="m1") as thread:
+        thread.missed()
+        assert fence.tool(Account("Bob").charge, identity="owner")(5) == "charged Bob"
+
+
+def test_an_inherited_class_method_is_another_action_on_each_class(fence):
+    class Bank:
+        @fence.tool
+        @classmethod
+        def pay(cls, to: str) -> str:
+            return cls.__name__
+
+    with fence.thread("job", on_repeat="replay"):
+        assert [type(name, (Bank,), {}).pay("Bob") for name in ("Swiss", "Dutch")] == ["Swiss", "Dutch"]
 
 
 @pytest.mark.parametrize("result", [object(), "x" * (8 << 20), 10**2000], ids=["object", "large", "refused"])

@@ -20,6 +20,8 @@ from acrfence._protocol.keys import AgentKey
 from acrfence._tool import Tool
 from tests.support.server import free_port
 
+pytestmark = pytest.mark.usefixtures("one_job")
+
 KEY = AgentKey("key_1", Ed25519PrivateKey.generate()).token()
 
 

@@ -3,14 +3,20 @@
 import asyncio
 import multiprocessing
 import threading
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
-from acrfence import Held, NoThread
+from acrfence import AlreadyDone, NoThread
 from acrfence._protocol import request_bodies
+from acrfence._protocol.admitting import admit
+from acrfence._protocol.call import Call
+from acrfence._protocol.running import perform
+from acrfence._protocol.steps import follow, follow_async
 from tests.client.world import bank, step
 from tests.support.server import eventually
+
+pytestmark = pytest.mark.usefixtures("one_job")
 
 
 @pytest.fixture
@@ -34,7 +40,7 @@ def cancelled(world, relay):
         return thread.receipts
 
     receipts = asyncio.run(main())
-    with fence.thread("job", receipts=receipts):
+    with fence.thread("job", receipts=receipts, on_repeat="run"):
         yield lambda to: asyncio.run(pay(to)), paid
 
 
@@ -46,9 +52,9 @@ def test_after_a_cancellation_the_same_call_is_replayed_once_and_can_then_be_rep
 def test_after_a_cancellation_a_different_call_runs_and_the_old_success_is_not_offered_as_new(cancelled):
     pay, paid = cancelled
     assert pay("Carol") == 2
-    with pytest.raises(Held) as held:
+    with pytest.raises(AlreadyDone) as done:
         pay("Bob")
-    assert (held.value.reason, paid) == ("superseded", ["Bob", "Carol"])
+    assert (done.value.result, paid) == (1, ["Bob", "Carol"])
 
 
 def test_a_retry_after_the_tool_s_own_timeout_gets_the_first_run_s_result(world, fence):
@@ -61,6 +67,52 @@ def test_a_retry_after_the_tool_s_own_timeout_gets_the_first_run_s_result(world,
     with fence.thread("job", receipts=thread.receipts):
         assert pay("Bob") == {"payment": 1}
     assert (paid, world.reviews()) == (["Bob"], [])
+
+
+@pytest.mark.parametrize("form", ["unseen1:", "overtaken1:"])
+def test_a_saved_note_of_an_unseen_result_is_still_read(fence, form):
+    pay, paid = bank(fence)
+    with fence.thread("job", receipts=[], request="m1") as first:
+        pay("Bob")
+    with fence.thread("job", receipts=[*first.receipts, form + first.calls[0].effect], request="m1") as retry:
+        assert pay("Bob") == {"payment": 1}
+    assert (paid, len(retry.receipts)) == (["Bob"], 1)
+
+
+def test_a_worker_that_outlasts_its_block_has_its_result_kept_for_the_retry(fence):
+    go = threading.Event()
+    pay, paid = bank(fence, lambda: go.wait(60))
+    with ThreadPoolExecutor(1) as pool:
+        with fence.thread("job", receipts=[], request="m1") as thread:
+            pool.submit(thread.bind(pay), "Bob")
+            eventually(lambda: paid)
+        go.set()
+    with fence.thread("job", receipts=thread.receipts, request="m1"):
+        assert (pay("Bob"), paid) == ({"payment": 1}, ["Bob"])
+
+
+def test_a_cancelled_call_whose_worker_finishes_reports_that_success_even_as_the_loop_ends(world, fence):
+    client, started, go = fence._client, threading.Event(), threading.Event()
+    verdict = follow(admit(client, Call("job", "pay", {"to": "Bob"}, complete=True, request="m1")))
+
+    def work():
+        started.set()
+        go.wait(60)
+        return "paid"
+
+    async def main():
+        steps = perform(client, verdict, lambda: asyncio.to_thread(work), in_worker=True)
+        task = asyncio.create_task(follow_async(steps))
+        await asyncio.to_thread(started.wait, 60)
+        task.cancel()
+        await asyncio.wait([task])
+        threading.Timer(0.05, go.set).start()
+        return task.cancelled(), verdict.receipts_after([])
+
+    cancelled, receipts = asyncio.run(main())
+    assert (cancelled, world.states()) == (True, ["committed"])
+    with fence.thread("job", receipts=receipts, request="m1"):
+        assert fence.tool(lambda to: "paid twice", name="pay")("Bob") == "paid"
 
 
 def test_a_tool_with_a_timeout_passes_on_its_result_and_its_error(fence):
@@ -117,7 +169,7 @@ def test_more_receipts_than_a_request_can_carry_are_merged(world, relay, monkeyp
             await everyone.wait()
 
     async def main():
-        async with fence.thread("mailing", receipts=[]) as thread:
+        async with fence.thread("mailing", receipts=[], on_repeat="run") as thread:
             await asyncio.gather(*map(send, range(7)))
             await send(0)
         return thread.receipts
@@ -130,6 +182,6 @@ def test_nested_calls_run_again_when_a_replayed_outer_call_is_repeated_on_purpos
     pay, paid = bank(fence)
     settle_up = fence.tool(lambda to: pay(to), name="settle_up")
     step(fence, settle_up, "Bob")
-    with fence.thread("job", receipts=[]):
+    with fence.thread("job", receipts=[], on_repeat="run"):
         assert [settle_up("Bob"), settle_up("Bob")] == [{"payment": 1}, {"payment": 2}]
     assert paid == ["Bob", "Bob"]

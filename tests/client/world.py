@@ -65,3 +65,14 @@ def bank(fence, before=lambda: None, **options):
         return {"payment": number}
 
     return pay, paid
+
+
+def raising(*errors):
+    """For `bank`: the tool raises each of these in turn after it has paid, and then returns as usual."""
+    left = list(errors)
+
+    def before():
+        if left:
+            raise left.pop(0)
+
+    return before

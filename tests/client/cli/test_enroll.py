@@ -13,7 +13,7 @@ def acrfence(*words, **variables):
     return subprocess.run(command, env=environment(**variables), capture_output=True, text=True)
 
 
-def test_enroll_prints_a_key_that_works(world):
+def test_enroll_prints_a_key_that_works(one_job, world):
     done = acrfence("enroll", "billing", ACRFENCE_URL=world.url, ACRFENCE_ADMIN_TOKEN=world.token)
     name, key = done.stdout.strip().split("=")
     assert (done.returncode, name) == (0, "ACRFENCE_KEY")

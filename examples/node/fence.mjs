@@ -32,23 +32,30 @@ export class Fence {
 
   // Runs `tool` at most once for this action. `state` has `thread` and `receipts`, and is saved with the result.
   // This client makes one call at a time, so each call is a turn of its own.
+  // Any verdict but `execute` or `replay` is thrown, with its `reply`. After a `confirm`, which says that the action is
+  // already done, add `reply.receipt` to `state.receipts` and call again if another is wanted.
   async call(state, name, args, tool) {
-    const presented = state.receipts;
-    const position = { receipts: presented, complete: true, path: [{ turn: randomUUID(), call: "0" }] };
+    const { receipts: presented, succeeded = [] } = state;
+    const path = [{ turn: randomUUID(), call: "0" }];
+    const position = { receipts: presented, complete: true, reader: "code", succeeded, path };
     const reply = await this.#admit({ thread: state.thread, tool: name, arguments: args, position });
-    const keepReceipt = () => (state.receipts = receiptsAfter(state.receipts, presented, reply.receipt));
+    const keepReceipt = (unreported = []) =>
+      Object.assign(state, { receipts: receiptsAfter(state.receipts, presented, reply.receipt), succeeded: unreported });
     if (reply.verdict === "replay") {
       if (reply.result_unavailable) throw new Error(`${name} was already done, but its result was not kept.`);
       keepReceipt();
       return reply.result;
     }
     if (!reply.effect) return tool(args);
-    try {
-      // A safe retry has the first attempt's arguments. This merge suits tools with no nested credentials.
-      return await this.#perform(reply, () => tool({ ...args, ...reply.arguments }));
-    } finally {
+    // A safe retry has the first attempt's arguments. This merge suits tools with no nested credentials.
+    const { result, reported } = await this.#perform(reply, () => tool({ ...args, ...reply.arguments })).catch((error) => {
       keepReceipt();
-    }
+      throw error;
+    });
+    // That run only settled an earlier attempt, so its result is not this call's.
+    if (reply.settles) return this.call(state, name, args, tool);
+    keepReceipt(reported ? [] : [reply.effect]);
+    return result;
   }
 
   async #admit(fields) {
@@ -85,16 +92,17 @@ export class Fence {
     } finally {
       clearInterval(heartbeat);
     }
-    await report({ outcome: "committed", result: result ?? null });
-    return result;
+    return { result, reported: await report({ outcome: "committed", result: result ?? null }) };
   }
 
-  // A full SDK keeps what it could not deliver. Here the effect becomes unknown, and a person is asked.
+  // Gives whether it was delivered. A full SDK keeps what was not, and sends it later.
   async #quietly(route, fields) {
     try {
       await this.#post(route, encode(fields));
+      return true;
     } catch (error) {
       console.warn(`${route} was not delivered: ${error.message}`);
+      return false;
     }
   }
 

@@ -10,5 +10,7 @@ def test_the_examples_in_the_manual_run(world, monkeypatch, capsys):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sdk.md").read_text(), re.DOTALL):
         exec(example, names)
-    assert names["books"] == [("Bob", 500)] * 2 + [("Erin", 70), ("Frank", 30)] + [("Carol", 20)] * 2
+    assert (
+        names["books"] == [("Bob", 500)] * 2 + [("Carol", 20)] * 2 + [("Erin", 70), ("Frank", 30)] + [("Gina", 20)] * 2
+    )
     assert "Earlier actions" in capsys.readouterr().out

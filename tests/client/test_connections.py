@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 import pytest
+from urllib3.util import parse_url
 
 from acrfence import ConfigurationError, FenceUnavailable
 from acrfence._protocol import connections
@@ -24,8 +25,10 @@ class Middlebox(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, port, rewrite=lambda data: data):
+    def __init__(self, port, rewrite=lambda data: data, tls=None):
         super().__init__(("127.0.0.1", 0), _Pipe)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.port, self.rewrite, self.heard, self.epoch = port, rewrite, [], 0
         self.address = f"127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -76,6 +79,20 @@ def test_https_goes_through_a_tunnel_with_the_proxy_s_password(tmp_path, monkeyp
     assert b"Bearer" not in b"".join(proxy.heard)
 
 
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_proxy_itself_may_speak_tls(tmp_path, monkeypatch, scheme):
+    tls, pem = tls_context(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    with answering([SIZED, SIZED], tls=tls if scheme == "https" else None) as direct:
+        port = int(direct.url.rpartition(":")[2])
+        with Middlebox(port, tls=tls) as proxy:
+            monkeypatch.setenv(f"{scheme}_proxy", f"https://localhost:{proxy.server_address[1]}")
+            http = Http(direct.url, lambda *_: "Bearer x", 20)
+            assert [http.send("GET", "/x"), http.send("GET", "/x")] == [{"a": 1}] * 2
+            http.close()
+    assert proxy.heard[0].startswith(b"CONNECT " if scheme == "https" else b"GET http://")
+
+
 def test_plain_http_is_forwarded_by_its_own_proxy(world, live, monkeypatch):
     with Middlebox(live.port) as proxy:
         monkeypatch.setenv("http_proxy", proxy.address)
@@ -99,7 +116,7 @@ def test_plain_http_is_forwarded_by_its_own_proxy(world, live, monkeypatch):
 def test_no_proxy_names_hosts_domains_and_ranges(monkeypatch, url, exempt, proxied):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
     monkeypatch.setenv("NO_PROXY", exempt)
-    assert (connections.new_pool(url)[0].proxy is not None) is proxied
+    assert (connections.Pool(parse_url(url)).proxy is not None) is proxied
 
 
 def test_a_proxy_that_is_malformed_or_away_is_named_without_its_password(monkeypatch):

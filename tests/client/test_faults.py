@@ -118,7 +118,7 @@ def test_a_forked_child_has_its_own_connection_and_identity(world, relay):
     pay("parent")
     if (child := os.fork()) == 0:
         try:
-            os._exit(0 if not fence._client._http._pool.num_connections and pay("child") == {"payment": 2} else 1)
+            os._exit(0 if not fence._client._http._pool._idle and pay("child") == {"payment": 2} else 1)
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0

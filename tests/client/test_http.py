@@ -75,6 +75,15 @@ def test_an_answer_that_is_cut_off_or_malformed_is_no_answer(answer):
         http.send("GET", "/x")
 
 
+@pytest.mark.parametrize("answer", [SIZED[:-1], OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n"])
+def test_a_download_that_is_cut_off_says_so(answer):
+    with answering([SIZED, answer]) as http:
+        headers, chunks = http.stream("/x")
+        assert (headers["content-length"], b"".join(chunks)) == ("7", b'{"a":1}')
+        with pytest.raises(FenceUnavailable, match="cut off"):
+            list(http.stream("/x")[1])
+
+
 def tls_context(tmp_path):
     """A server's context for localhost, and the file of its certificate."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")

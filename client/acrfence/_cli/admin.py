@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-import urllib3
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from acrfence import _settings
@@ -35,16 +34,7 @@ class Admin:
 
     def download(self, route: str) -> tuple[Mapping[str, str], Iterator[bytes]]:
         """The headers of a GET, and its body in chunks."""
-        response = self._http.stream(route)
-        return response.headers, self._chunks(response)
-
-    def _chunks(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
-        try:
-            yield from response.stream(1 << 16)
-        except urllib3.exceptions.HTTPError as error:
-            raise FenceUnavailable(f"The download from {self.url} was cut off.") from error
-        finally:
-            response.close()
+        return self._http.stream(route)
 
     def agent_id(self, name: str) -> str:
         found = self.send("GET", f"/agents?{urlencode({'name': name}, errors='replace')}")["results"]

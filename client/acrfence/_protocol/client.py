@@ -267,7 +267,8 @@ class Client:
 def _reset_after_fork() -> None:
     """The child has none of the parent's threads, and must use none of its connections, locks or leases."""
     for client in _CLIENTS:
-        for part in (client._http, client._outbox, client._renewer, client.offload):
+        client._http.close()
+        for part in (client._outbox, client._renewer, client.offload):
             part.reset()
         client._left_behind.clear()
 

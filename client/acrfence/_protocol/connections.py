@@ -1,17 +1,20 @@
-"""Kept-alive connections to the fence, direct or through the environment's proxy."""
+"""Kept-alive connections to the fence, direct or through the environment's proxy.
+
+urllib3 opens each one, with its TLS and its tunnel, and http.client then speaks on it. Sent through urllib3's own pool,
+a guarded call costs its caller about a third more CPU.
+"""
 
 import http.client
 import time
 import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from ipaddress import ip_address, ip_network
-from typing import Any
 from urllib.parse import unquote
 
 import urllib3
-from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig, port_by_scheme
 
 from acrfence._errors import ConfigurationError
 
@@ -22,23 +25,11 @@ _IDLE_SECONDS = 30
 # Some do so sooner. After this pause a connection is doubted, and its next response is not waited for as long.
 _DOUBTED_AFTER_SECONDS = 1
 _DOUBTED_TIMEOUT_SECONDS = 2
+_PROXY_CONFIG = ProxyConfig(None, use_forwarding_for_https=False, assert_hostname=None, assert_fingerprint=None)
 
 
-class Stale(Exception):
-    """A connection that had been idle gave no sign of life. The request is to be sent again on a new one."""
-
-
-_may_repeat = ContextVar("acrfence.may_repeat", default=False)
-
-
-@contextmanager
-def doubting(may_repeat: bool) -> Iterator[None]:
-    """Only a request that may be sent twice gives up on a doubted connection early, by raising Stale."""
-    token = _may_repeat.set(may_repeat)
-    try:
-        yield
-    finally:
-        _may_repeat.reset(token)
+class NeverConnected(OSError):
+    """The request was certainly not sent."""
 
 
 class _FinalResponse(http.client.HTTPResponse):
@@ -51,51 +42,101 @@ class _FinalResponse(http.client.HTTPResponse):
             super().begin()
 
 
-class _Connection(HTTPConnection):
+class _Connection(http.client.HTTPConnection):
     response_class = _FinalResponse
-    _answered_at = 0.0
-    _doubted = False
+    auto_open = False
+    answered_at = 0.0
 
-    @property
-    def is_connected(self) -> bool:
-        """The pool asks this just before it uses a connection again, and closes one that is not."""
-        idle = time.monotonic() - self._answered_at
-        connected = idle < _IDLE_SECONDS and super().is_connected
-        self._doubted = connected and idle > _DOUBTED_AFTER_SECONDS
-        return connected
-
-    def getresponse(self) -> Any:
-        doubted, self._doubted, timeout = self._doubted and _may_repeat.get(), False, self.timeout
-        if doubted and isinstance(timeout, int | float):
-            self.timeout = min(timeout, _DOUBTED_TIMEOUT_SECONDS)
+    def exchange(
+        self, method: str, target: str, body: bytes, headers: Mapping[str, str], timeout: float, patience: float
+    ) -> http.client.HTTPResponse:
+        """`patience` is the timeout for the response to begin."""
+        sock = self.sock
         try:
-            response = super().getresponse()
-        except (TimeoutError, ConnectionError) as error:
-            if doubted:
-                raise Stale from error
+            sock.settimeout(timeout)
+            self.request(method, target, body or None, headers)
+            if patience < timeout and not urllib3.util.wait_for_read(sock, patience):
+                raise TimeoutError("the connection gave no sign of life")
+            return self.getresponse()
+        except BaseException:
+            self.close()
             raise
-        if doubted and self.sock:
-            self.sock.settimeout(timeout)
-        self._answered_at = time.monotonic()
-        return response
 
 
-class _TlsConnection(_Connection, HTTPSConnection):
-    pass
+class Pool:
+    """It takes no lock, so a forked child can `close` it to drop its copies of the parent's connections."""
+
+    def __init__(self, fence: urllib3.util.Url) -> None:
+        self._idle: deque[_Connection] = deque()
+        self._fence, self.proxy = fence, _proxy_for(fence)
+        login = self.proxy and self.proxy.auth
+        self._proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(login)) if login else {}
+
+    @contextmanager
+    def response(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str], timeout: float, *, may_repeat: bool
+    ) -> Iterator[http.client.HTTPResponse]:
+        """A response whose body is still unread. Only a request that `may_repeat` gives up on a doubted connection."""
+        if self.proxy and self._fence.scheme == "http":  # The proxy forwards it, and needs the whole address.
+            path, headers = f"http://{self._fence.netloc}{path}", {**headers, **self._proxy_headers}
+        connection, response = self._take_idle(), None
+        if connection and may_repeat and time.monotonic() - connection.answered_at > _DOUBTED_AFTER_SECONDS:
+            try:
+                response = connection.exchange(method, path, body, headers, timeout, _DOUBTED_TIMEOUT_SECONDS)
+            except (TimeoutError, ConnectionError):
+                self.close()  # Those that have been idle for longer are no better.
+                connection = None
+        connection = connection or self._connect(timeout)
+        with response or connection.exchange(method, path, body, headers, timeout, timeout) as response:
+            try:
+                yield response
+            except BaseException:
+                connection.close()
+                raise
+            if response.isclosed() and connection.sock and len(self._idle) < _KEPT_CONNECTIONS:
+                connection.answered_at = time.monotonic()
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    def close(self) -> None:
+        """Drop the idle connections. The pool stays usable."""
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _take_idle(self) -> _Connection | None:
+        with suppress(IndexError):
+            while True:
+                connection = self._idle.pop()
+                # An idle connection has something to read only if the other end has closed it.
+                recent = time.monotonic() - connection.answered_at < _IDLE_SECONDS
+                if recent and not urllib3.util.wait_for_read(connection.sock, 0):
+                    return connection
+                connection.close()
+        return None
+
+    def _connect(self, timeout: float) -> _Connection:
+        fence, proxy = self._fence, self.proxy
+        kind = HTTPSConnection if "https" in (fence.scheme, proxy and proxy.scheme) else HTTPConnection
+        opener = kind(*_address(proxy or fence), timeout=timeout, proxy=proxy, proxy_config=proxy and _PROXY_CONFIG)
+        if proxy and fence.scheme == "https":
+            opener.set_tunnel(str(fence.host), _address(fence)[1], self._proxy_headers, str(proxy.scheme))
+        try:
+            opener.connect()
+        except (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:
+            opener.close()
+            raise NeverConnected(str(error.__cause__ or error)) from error
+        connection = _Connection(*_address(fence))
+        connection.sock, connection.default_port = opener.sock, port_by_scheme[str(fence.scheme)]
+        return connection
 
 
-def new_pool(url: str) -> tuple[urllib3.HTTPConnectionPool, dict[str, str] | None]:
-    """The pool, and if it leads to a proxy that forwards plain HTTP, the headers that each request needs for that."""
-    parts, options = urllib3.util.parse_url(url), {"maxsize": _KEPT_CONNECTIONS, "retries": False}
-    forwarding = None
-    if (proxy := _proxy_for(parts)) is None:
-        pool = urllib3.connection_from_url(url, **options)
-    else:
-        headers = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else {}
-        manager = urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=headers, **options)  # type: ignore[arg-type]
-        pool, forwarding = manager.connection_from_url(url), headers if parts.scheme == "http" else None
-    pool.ConnectionCls = _TlsConnection if pool.scheme == "https" else _Connection
-    return pool, forwarding
+def _address(url: urllib3.util.Url) -> tuple[str, int]:
+    return str(url.host).strip("[]"), url.port or port_by_scheme[str(url.scheme)]
 
 
 def _proxy_for(fence: urllib3.util.Url) -> urllib3.util.Url | None:

@@ -5,11 +5,11 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from http.client import HTTPException, HTTPResponse
 from typing import Any
+from urllib.parse import quote
 
 import urllib3
-from urllib3 import BaseHTTPResponse
 
 from acrfence._context import monitor, process
 from acrfence._errors import ConfigurationError, FenceUnavailable, RequestRefused
@@ -21,6 +21,7 @@ from acrfence._writes import unwatched
 _RETRYABLE = frozenset({408, 429, 500, 502, 503, 504})
 _API = "/api/v1"
 _BODY_BYTES = 256 * 1024 * 1024
+_CHUNK_BYTES = 64 * 1024
 _HEADERS = {"Content-Type": "application/json", "User-Agent": "acrfence-python"}
 
 # Gives the Authorization header for a method, a path and a body.
@@ -47,16 +48,10 @@ class Http:
         self._prefix = (parts.path or "").rstrip("/")
         if self._prefix.endswith(_API):
             raise ConfigurationError(f"ACRFENCE_URL must not end with {_API}, which the client adds.")
-        self._pool, self._forwarding = connections.new_pool(self.url)
-
-    def reset(self) -> None:
-        """Start with no connections. A forked child must not share its parent's."""
-        # urllib3 drains a dropped pool under its queue's lock, which a thread of the parent may have held at the fork.
-        self._pool.pool.__init__()  # type: ignore[misc]
-        self._replace_pool()
+        self._pool = connections.Pool(parts)
 
     def close(self) -> None:
-        self._replace_pool().close()
+        self._pool.close()
 
     def send(
         self, method: str, route: str, body: bytes = b"", *, retry_until: float = 0, timeout: float | None = None
@@ -66,11 +61,12 @@ class Http:
         A request that is never to be sent twice has no `retry_until`, unless it is a GET.
         """
         pause, attempts, received = 0.0, 0, False
+        again = bool(retry_until) or method == "GET"
         while True:
             attempts += 1
             asked_pause = 0.0
             try:
-                with self._opened(method, route, body, timeout, again=bool(retry_until) or method == "GET") as response:
+                with monitor.unseen(), unwatched(), self._opened(method, route, body, timeout, again=again) as response:
                     data = _whole_body(response)
                 if response.status not in _RETRYABLE:
                     return self._document(response.status, data)
@@ -87,57 +83,44 @@ class Http:
             time.sleep(sleep)
             pause = min(max(pause * 2, 0.05), 1.0)
 
-    def stream(self, route: str) -> BaseHTTPResponse:
-        """A GET whose response is too large to hold."""
-        with self._opened("GET", route, b"", None, again=True) as response:
-            if response.status != 200:
-                raise self._failure(response.status, response.data)
-        return response
+    def stream(self, route: str) -> tuple[Mapping[str, str], Iterator[bytes]]:
+        """The headers of a GET whose response is too large to hold, and its body in chunks."""
 
-    def _replace_pool(self) -> urllib3.HTTPConnectionPool:
-        """The old pool closes its connections once the requests that are using it have ended."""
-        old, (self._pool, self._forwarding) = self._pool, connections.new_pool(self.url)
-        return old
+        def parts() -> Iterator[Any]:
+            with self._opened("GET", route, b"", None, again=True) as response:
+                if response.status != 200:
+                    raise self._failure(response.status, _whole_body(response))
+                yield urllib3.HTTPHeaderDict(response.headers.items())
+                try:
+                    yield from iter(lambda: response.read(_CHUNK_BYTES), b"")
+                    if response.length:
+                        raise OSError("the response is shorter than it said")
+                except (HTTPException, OSError) as error:
+                    raise FenceUnavailable(f"The download from {self.url} was cut off.") from error
+
+        chunks = parts()
+        return next(chunks), chunks
 
     @contextmanager
     def _opened(
         self, method: str, route: str, body: bytes, timeout: float | None, *, again: bool
-    ) -> Iterator[BaseHTTPResponse]:
+    ) -> Iterator[HTTPResponse]:
         """A response whose body is still unread. A network error, here or in the block, is a FenceUnavailable."""
         # A gateway takes the URL's prefix off, so the path that is signed is the one that the fence sees.
         authorization = self._authorize(method, _API + route.partition("?")[0], body)
+        path = quote(self._prefix + _API + route, safe="%/?&=:+,@", errors="replace")
+        headers = {**_HEADERS, "Authorization": authorization}
         try:
             if not (authorization.isascii() and authorization.isprintable()):  # http.client's error would quote it.
                 raise OSError("the request's authorization has characters that HTTP forbids")
-            request = partial(self._request, method, route, body, authorization, timeout or self.timeout)
-            with monitor.unseen(), unwatched():
-                try:
-                    with connections.doubting(again):
-                        response = request()
-                except connections.Stale:
-                    self._replace_pool()  # Those that have been idle for longer are no better.
-                    response = request()
+            with self._pool.response(
+                method, path, body, headers, timeout or self.timeout, may_repeat=again
+            ) as response:
                 yield response
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            if isinstance(error, urllib3.exceptions.ReadTimeoutError | urllib3.exceptions.ProtocolError):
-                self._replace_pool()
+        except (HTTPException, OSError) as error:
+            self._pool.close()  # The other idle connections are likely to be no better.
             through = " through the proxy" if self._pool.proxy else ""
-            raise FenceUnavailable(
-                f"The fence at {self.url} cannot be reached{through} ({error.__cause__ or error})."
-            ) from error
-
-    def _request(self, method: str, route: str, body: bytes, authorization: str, timeout: float) -> BaseHTTPResponse:
-        base = self._prefix if self._forwarding is None else self.url
-        return self._pool.urlopen(
-            method,
-            base + _API + route,
-            body or None,
-            {**_HEADERS, **(self._forwarding or {}), "Authorization": authorization},
-            redirect=False,
-            assert_same_host=False,
-            timeout=timeout,
-            preload_content=False,
-        )
+            raise FenceUnavailable(f"The fence at {self.url} cannot be reached{through} ({error}).") from error
 
     def _document(self, status: int, data: bytes) -> dict[str, Any]:
         if not 200 <= status < 300:
@@ -155,19 +138,15 @@ class Http:
 
 
 def _may_have_arrived(failure: FenceUnavailable | RequestRefused) -> bool:
-    never_connected = isinstance(failure.__cause__, urllib3.exceptions.ConnectTimeoutError)  # A refusal is one too.
-    return not never_connected and failure.status != 429
+    return not isinstance(failure.__cause__, connections.NeverConnected) and failure.status != 429
 
 
-def _whole_body(response: BaseHTTPResponse) -> bytes:
-    """urllib3 takes a response that was cut off in its headers for an empty one, which would pass for a success."""
-    framed = response.chunked or response.length_remaining is not None
-    with response:
-        data = response.read(_BODY_BYTES, decode_content=False)
-        if response.read(1, decode_content=False) or not (
-            framed or (data and "content-length" not in response.headers)
-        ):
-            raise OSError("the response is cut off, malformed or too large")
+def _whole_body(response: HTTPResponse) -> bytes:
+    """http.client takes a response that was cut off in its headers for an empty one, which would pass for a success."""
+    framed = response.chunked or response.length is not None
+    data = response.read(_BODY_BYTES)
+    if response.length or response.read(1) or not (framed or (data and "content-length" not in response.headers)):
+        raise OSError("the response is cut off, malformed or too large")
     return data
 
 
@@ -179,6 +158,6 @@ def _object(data: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _retry_after(response: BaseHTTPResponse) -> float:
+def _retry_after(response: HTTPResponse) -> float:
     text = response.headers.get("retry-after", "")
     return float(text) if text.isascii() and text.isdigit() else 0.0

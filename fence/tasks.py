@@ -4,7 +4,7 @@ from uuid import UUID
 
 from celery import shared_task
 
-from fence.actions import outcomes, review_decisions
+from fence.actions import limit_fills, outcomes, review_decisions
 from fence.actions.access import announcements, closing
 from fence.actions.analyzer import analyses
 from fence.actions.audit import erasure
@@ -17,6 +17,7 @@ SCHEDULE = {
     "fence.tasks.lapse_leases": 5,
     "fence.tasks.expire_reviews": 5,
     "fence.tasks.sweep_analyses": 2,
+    "fence.tasks.sweep_fills": 3,
     "fence.tasks.sign_checkpoints": 5,
     "fence.tasks.learn": 3,
     "fence.tasks.apply_retention": 600,
@@ -46,6 +47,16 @@ def analyse(tenant_id: str, review_id: str) -> None:
 @shared_task
 def sweep_analyses() -> None:
     analyses.sweep()
+
+
+@shared_task
+def fill_limit(tenant_id: str, fill_id: str) -> None:
+    limit_fills.fill(UUID(tenant_id), UUID(fill_id))
+
+
+@shared_task
+def sweep_fills() -> None:
+    limit_fills.sweep()
 
 
 @shared_task

@@ -7,7 +7,7 @@ from itertools import islice
 
 from console.presenters.calls import one_line
 from fence.core.arguments import normalise, paths
-from fence.core.guards import EXACT, values_at
+from fence.core.guards import EXACT, amounts_to_state, is_private, problems_in, values_at
 from fence.core.jsontext import Json
 from fence.core.policy_settings import SCOPES
 from fence.core.types import Reason
@@ -24,6 +24,7 @@ class Guard:
     is_code: bool
     facts: list[tuple[str, str]]
     problem: str  # why it could not be worked out
+    to_state: str = ""  # the path of an amount that an approver must state
 
     @property
     def in_a_line(self) -> str:
@@ -49,13 +50,17 @@ def _conditions(conditions: list[Json], arguments: Json) -> Iterator[Guard]:
 def _limits(charges: list[Json], arguments: Json) -> Iterator[Guard]:
     for charge in charges:
         per = [] if charge["per"] in SCOPES else [(charge["per"], value_in_words(arguments, charge["per"], skip=1))]
-        if charge["problem"]:
+        used, amount, most = (Decimal(charge[name] or 0) for name in ("used", "amount", "max"))
+        if problem := "".join(problems_in({"limits": [charge]})):
             read = [(f"args.{charge['sum']}", value_in_words(arguments, charge["sum"]))] if charge["sum"] else []
-            yield Guard("A limit could not be worked out", limit_in_words(charge), False, read + per, charge["problem"])
-        elif charge["exceeded"]:
-            used, amount, most = (Decimal(charge[name] or 0) for name in ("used", "amount", "max"))
+            path = "".join(amounts_to_state({"limits": [charge]}))
+            left = [("Left when it was stopped", normalise.number(max(0, EXACT.subtract(most, used))))] if path else []
+            facts = read + per + left
+            yield Guard("A limit could not be worked out", limit_in_words(charge), False, facts, problem, path)
+        if charge["exceeded"]:
             over = EXACT.subtract(EXACT.add(used, amount), most)
-            figures = {"Used when it was stopped": used, "This call adds": amount, "Over the limit by": over}
+            adds = "This call adds, as a reviewer stated" if charge.get("stated") else "This call adds"
+            figures = {"Used when it was stopped": used, adds: amount, "Over the limit by": over}
             facts = [(name, normalise.number(figure)) for name, figure in figures.items()]
             yield Guard("The call would go over a limit", limit_in_words(charge), False, per + facts, "")
 
@@ -76,5 +81,9 @@ def period_in_words(seconds: int) -> str:
 
 def value_in_words(arguments: Json, path: str, skip: int = 0) -> str:
     found = list(islice(values_at(arguments, paths.steps(path)[skip:]), _MOST_VALUES + 1))
-    shown = ["not given" if value is None else one_line(value) for value in found[:_MOST_VALUES]]
+    shown = list(map(_one_value, found[:_MOST_VALUES]))
     return ", ".join(shown + ["\N{HORIZONTAL ELLIPSIS}"] * (len(found) > _MOST_VALUES)) or "[]"
+
+
+def _one_value(value: Json) -> str:
+    return "not given" if value is None else "private" if is_private(value) else one_line(value)

@@ -1,5 +1,7 @@
 """`{% load policy %}`: sentences about rules."""
 
+import glob
+
 from django import template
 from django.utils.html import format_html, format_html_join
 
@@ -10,6 +12,8 @@ register = template.Library()
 
 register.filter("in_words", lambda limit: limit_in_words(limit._asdict()))
 register.filter("exactly", lambda amount: f"{amount:,f}")
+register.filter("as_glob", lambda name: glob.escape(name))  # a glob that matches this name alone
+register.filter("to_state", lambda guards: list(dict.fromkeys(guard.to_state for guard in guards if guard.to_state)))
 
 
 @register.filter

@@ -38,6 +38,12 @@ def result(request: PageRequest, *, happened: bool) -> Json:
         return typed
 
 
+def amount(request: PageRequest) -> Json:
+    """What was stated for the amounts that a limit cannot read, by their paths."""
+    paths, typed = request.POST.getlist("amount_of"), request.POST.getlist("amount")
+    return dict(zip(paths, map(str.strip, typed), strict=False)) if paths else request.POST.get("amount")
+
+
 def attempt(written: str) -> int:
     try:
         return int(written)

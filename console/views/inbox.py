@@ -111,7 +111,8 @@ def _decide(request: PageRequest, key: UUID) -> HttpResponse:
     same_as = parse_id(form["effect"], "effect") if form.get("effect") else None
     note, result = answers.text(request, "note"), answers.result(request, happened=decision == "replay")
     message = answers.message(request)
-    choice = review_decisions.Choice(decision, form.get("fingerprint", ""), note, same_as, result, message)
+    amount = answers.amount(request) if decision == "approve" else None
+    choice = review_decisions.Choice(decision, form.get("fingerprint", ""), note, same_as, result, message, amount)
     decided = review_decisions.decide_review(request.actor, key, choice)
     if decided.state in UNDECIDED:
         messages.success(

@@ -9,12 +9,16 @@ from console.tenancy import PageRequest, go_back, page
 from console.views import answers
 from fence.actions import pauses
 from fence.models import Role
+from fence.queries import guards
 
 
 @page(Role.REVIEWER, methods=("POST",))
 def pause(request: PageRequest) -> HttpResponse:
-    pauses.pause(request.actor, request.POST.get("agent"), request.POST.get("tool", ""), answers.text(request, "note"))
+    form = request.POST
+    made = pauses.pause(request.actor, form.get("agent"), form.get("tool", ""), answers.text(request, "note"))
     messages.success(request, "The pause is in place.")
+    for warning in guards.warnings_about(made):
+        messages.warning(request, warning)
     return go_back(request, "overview")
 
 

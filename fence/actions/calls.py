@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
+from fence.actions import limit_amounts
 from fence.actions.positions import Caller
 from fence.actions.verdicts import CallRequest, DecidedCall, Reading, record, repeat
 from fence.actors import Attested
@@ -12,7 +13,7 @@ from fence.core import jsontext
 from fence.core.arguments.folding import Unreadable
 from fence.core.arguments.profile import business_key, profile_call
 from fence.core.decide import decide, observe
-from fence.core.guards import charges_of
+from fence.core.guards import charges_of, is_paused, until_counted
 from fence.core.jsontext import Json
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.secrets.credentials import credentials
@@ -62,9 +63,12 @@ def _attempt(
         call,
         conditions=reading.conditions,
         charges=charged,
-        paused=not {"", request.tool}.isdisjoint(locked.paused),
+        paused=is_paused(request.tool, locked.paused),
     )
     history, decision = _decide(HistoryReader(agent.tenant_id, locked, thread, call, policy, reading.key))
+    if stated := limit_amounts.as_approved(agent.tenant_id, call, decision):
+        call, decision = stated, decide(stated, history, policy, locked.now)
+    decision = until_counted(call, decision)
     if locked.observe and not earlier:
         decision = observe(decision)
     if analyzer_will_look(agent.tenant_id, decision):
@@ -93,6 +97,6 @@ def _read_arguments(request: CallRequest, rules: ToolPolicy, key: bytes) -> Read
     guards = (
         ((), ())
         if rules.read_only
-        else (work_out(request.arguments, rules, key), charges_of(request.arguments, rules, key))
+        else (work_out(request.arguments, rules, key), charges_of(request.arguments, rules, key, profile))
     )
     return Reading(profile, survey, kept, business_key(profile, rules), credentials(profile, rules), *guards)

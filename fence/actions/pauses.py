@@ -16,7 +16,7 @@ from fence.store.claims import masked
 
 
 def pause(actor: Actor, agent_id: str | UUID | None = None, tool: str = "", note: str = "") -> Pause:
-    """No permit is given after this returns. Pausing what is paused already changes nothing."""
+    """`tool` is a name or a glob. No permit is given after this returns. Pausing twice changes nothing."""
     actor.require(Role.REVIEWER, "pause an agent or a tool")
     if not (agent_id or tool):
         raise invalid("Name the `agent` to pause, or the `tool`, or both.")

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from fence.actions import outcomes, review_lifecycle
+from fence.actions import limit_amounts, outcomes, review_lifecycle
 from fence.actions.policy import proposals
 from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
@@ -19,7 +19,7 @@ from fence.db.scope import sweep, transaction_for
 from fence.errors import Refused, conflict, invalid
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
-from fence.models import Answer, Effect, Review, Role, Ruling
+from fence.models import Answer, Effect, Review, Role, Ruling, Vote
 from fence.queries import approvers, listings
 from fence.store.claims import masked
 from fence.store.codecs import stored_memory
@@ -33,6 +33,7 @@ class Choice:
     effect: UUID | None = None  # with `replay`: which of the effects shown
     result: Json = None  # with `replay` of an unknown outcome: what the action returned
     message: str = ""  # with `deny`: for the agent
+    amount: Json = None  # with `approve`: what the call moves, if a limit cannot read that
 
 
 def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review:
@@ -40,13 +41,17 @@ def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review
     actor.require(Role.REVIEWER, "decide a review")
     if choice.message and choice.decision != "deny":
         raise invalid("A `message` for the agent goes only with a denial.")
+    if choice.amount is not None and choice.decision != "approve":
+        raise invalid("An `amount` goes only with an approval.")
     with transaction_for(actor.tenant_id):
         review, doubtful = _lock(actor.tenant_id, review_id, choice.fingerprint)
         if choice.decision == "approve":
             role = _check_authority(actor, review, choice.note)
             if doubtful:
                 outcomes.check_resolvable(doubtful, State.FAILED)
+            _set_amounts(review, limit_amounts.for_approval(review, choice.amount))
             about = review_lifecycle.subject(review) | {"effect": doubtful and doubtful.id}
+            about["amounts"] = review.amounts or None
             if not agreed(actor, vote_subject(review, doubtful), about, choice.note, role):
                 review_lifecycle.changed(review)
                 return review
@@ -91,7 +96,17 @@ def expire_reviews() -> int:
 
 def vote_subject(review: Review, doubtful: Effect | None) -> str:
     """What a first approval is filed under. If what is on show changes, it no longer counts."""
-    return outcomes.failure_of(doubtful) if doubtful else f"approve {review.fingerprint}"
+    if doubtful:
+        return outcomes.failure_of(doubtful)
+    return " ".join(["approve", review.fingerprint, *(amount for _, amount in sorted(review.amounts.items()))])
+
+
+def _set_amounts(review: Review, amounts: dict[str, str]) -> None:
+    """Two approvers must state the same. Whoever states another amount is the first to approve that one."""
+    if amounts != review.amounts:
+        Vote.objects.of(review.tenant_id).filter(subject=vote_subject(review, None)).delete()
+        review.amounts = amounts
+        review.save(update_fields=["amounts"])
 
 
 def _lock(tenant_id: UUID, review_id: str | UUID, fingerprint: str) -> tuple[Review, Effect | None]:
@@ -145,6 +160,8 @@ def _conclude(
     review.expires = review.decided + timedelta(seconds=lasts.get(choice.decision, 0))
     review.save(update_fields=["state", "decided", "decided_by", "note", "message", "expires"])
     data = {"decision": choice.decision, "fingerprint": review.fingerprint, "effect": same_as and same_as.id}
+    if choice.decision == "approve" and review.amounts:
+        data["amounts"] = review.amounts
     words = {"note": review.note, **({"message": review.message} if review.message else {})}
     entries.append(actor, EntryKind.DECISION, review_lifecycle.subject(review) | data | {"by": by}, words)
     review_lifecycle.changed(review)

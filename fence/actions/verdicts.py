@@ -249,6 +249,8 @@ def _why_stopped(decided: DecidedCall) -> dict[str, Json]:
     priors = listings.priors(tenant_id, slots, limits.PRIOR_EFFECTS)
     why: dict[str, Json] = {"prior": list(map(in_brief, priors))}
     why["for_user"] = for_user(decision.reason, decided.call.tool, (prior.tool for prior in priors))
+    if decision.reason is Reason.CONDITION_FAILED:
+        why["message"] = " ".join([message_for(decision), *guards.problems_in(guards.describe(decided.call))])
     if decision.to_check:
         why["attempt"] = attempt_of(tenant_id, decision.to_check, decided.request.settle, decided.locked.now)
     if decision.reason is Reason.OUTCOME_UNKNOWN and decided.call.opened is not None:

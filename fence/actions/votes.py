@@ -27,11 +27,14 @@ def agreed(actor: Actor, subject: str, about: dict[str, Any], note: str, role: R
     `about` names the `effect` that is in doubt or else the `review`, and that row must be locked.
     """
     tenant_id = actor.tenant_id
-    if approvers.needed(Tenant.objects.get(id=tenant_id), about.get("effect") or about["review"]) == 1:
+    tenant, row_id = Tenant.objects.get(id=tenant_id), about.get("effect") or about["review"]
+    if not approvers.is_under_the_rule(tenant, row_id):
         return True
     if not actor.holder.startswith("user:"):
-        detail = "This needs two members. The operator's token could be in anyone's hands, so it does not count as one."
+        detail = "This needs a member. The operator's token could be in anyone's hands, so it does not count as one."
         raise Refused(403, "member_needed", detail)
+    if approvers.needed(tenant, row_id) == 1:
+        return True
     holders = set(approvers.standing_votes(tenant_id, role).filter(subject=subject).values_list("holder", flat=True))
     if holders == {actor.holder}:
         raise conflict("second_approver_needed", "You have already agreed. A second person must agree too.")
@@ -58,7 +61,7 @@ def waive(actor: Actor, row_ids: Collection[UUID], reason: str) -> None:
         if {row.id for row in rows} != set(row_ids):
             detail = "Only what still waits for two people, and has too few members to approve it, can be waived."
             raise conflict("not_waivable", detail)
-        still = approvers.waiting(tenant.id).where(Q(id__in=tenant.waived)).oldest(len(tenant.waived))
+        still = approvers.waiting(tenant.id).where(Q(id__in=approvers.waived(tenant))).oldest(len(tenant.waived))
         tenant.waived = [row.id for row in (*still, *rows)]
         tenant.save(update_fields=["waived"])
         payload = {"note": masked(tenant.id, reason)}

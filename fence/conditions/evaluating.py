@@ -1,5 +1,6 @@
 """Working out a tool's conditions for one call."""
 
+from collections.abc import Callable, Iterable
 from decimal import DecimalException
 from hashlib import blake2b
 from typing import Any
@@ -8,14 +9,16 @@ from celpy.celtypes import BoolType
 from celpy.evaluation import Activation, CELEvalError, Evaluator
 
 from fence.conditions.checking import MACROS, compiled, number_of, token
-from fence.conditions.operators import OPERATORS, Missing, Stuck, index, truth
+from fence.conditions.operators import OPERATORS, Missing, Private, Stuck, index, kind_of, truth
 from fence.core import jsontext, limits
 from fence.core.arguments import paths
-from fence.core.guards import values_at
+from fence.core.guards import is_private, private_problem, values_at
 from fence.core.jsontext import Json
 from fence.core.policy import ToolPolicy
 from fence.core.policy_settings import CONDITIONS
 from fence.core.types import Condition
+
+_WRONG_TYPE = (CELEvalError, DecimalException, TypeError, ValueError)
 
 
 class _TooCostly(Exception):
@@ -33,11 +36,14 @@ def _work_out(setting: str, text: str, arguments: Json, key: bytes) -> Condition
     try:
         activation = Activation(vars={"args": arguments}, functions=OPERATORS)
         met = bool(truth(_Evaluator(tree, activation, [limits.CONDITION_STEPS]).evaluate()))
+    except Private:
+        hidden = (field for field in fields if any(map(is_private, values_at(arguments, paths.steps(field)))))
+        problem = private_problem(next(hidden, ""))
     except Stuck as stuck:
         problem = str(stuck)
     except _TooCostly:
         problem = f"It takes more than {limits.CONDITION_STEPS:,} steps for these arguments."
-    except (CELEvalError, DecimalException, TypeError, ValueError):
+    except _WRONG_TYPE:
         problem = "A value is of the wrong type, or out of range."
     values = [list(values_at(arguments, paths.steps(field))) for field in fields] if met is not False else None
     digest = blake2b(jsontext.dumps(values), key=key, digest_size=8, person=b"condition").hexdigest()
@@ -75,10 +81,15 @@ class _Evaluator(Evaluator):
         return index(self.visit(tree.children[0]), str(tree.children[1]), named=True)
 
     def member_dot_arg(self, tree: Any) -> Any:
-        if tree.children[1] == "map":
+        name = tree.children[1]
+        if name == "map":
             self._maps.add(id(tree.children[2].children[1]))
-        if tree.children[1] in MACROS and not isinstance(self.visit(tree.children[0]), list | dict):
-            raise Stuck(f"`{tree.children[1]}` needs a list.")
+        if name in MACROS:
+            items = self.visit(tree.children[0])
+            if kind_of(items) not in ("a list", "an object"):
+                raise Stuck(f"`{name}` needs a list.")
+            if name in ("all", "exists"):
+                return _combine(self.build_macro_eval(tree), items, decisive=name == "exists")
         return super().member_dot_arg(tree)
 
     def macro_has_eval(self, exprlist: Any) -> BoolType:
@@ -95,16 +106,20 @@ class _Evaluator(Evaluator):
         return self._either(tree, decisive=False)
 
     def _either(self, tree: Any, *, decisive: bool) -> Any:
-        """As CEL has it, a side that decides the result makes up for an error on the other side."""
         if len(tree.children) == 1:
             return self.visit(tree.children[0])
-        stuck = None
-        for side in tree.children:
-            try:
-                if bool(truth(self.visit(side))) is decisive:
-                    return BoolType(decisive)
-            except Stuck as error:
-                stuck = stuck or error
-        if stuck:
-            raise stuck
-        return BoolType(not decisive)
+        return _combine(self.visit, tree.children, decisive=decisive)
+
+
+def _combine(evaluate: Callable[[Any], Any], parts: Iterable[Any], *, decisive: bool) -> BoolType:
+    """`||` and `exists`, or `&&` and `all`. In CEL, a part that decides the result makes up for an error in another."""
+    first_error = None
+    for part in parts:
+        try:
+            if bool(truth(evaluate(part))) is decisive:
+                return BoolType(decisive)
+        except (Stuck, *_WRONG_TYPE) as error:
+            first_error = first_error or error
+    if first_error:
+        raise first_error
+    return BoolType(not decisive)

@@ -4,6 +4,7 @@ import json
 import operator
 import re
 from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal, DecimalException
 from functools import partial
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 import re2
 from celpy.celtypes import BoolType
 
+from fence.conditions.times import Time, depends_on_zone, read_time
 from fence.core import limits
+from fence.core.amounts import read_amount
 from fence.core.arguments import normalise
-from fence.core.guards import EXACT
-from fence.core.policy_settings import as_amount
+from fence.core.guards import EXACT, is_private
 
 
 class Stuck(Exception):
@@ -25,7 +27,14 @@ class Missing(Stuck):
     pass
 
 
-def _kind(value: Any) -> str:
+class Private(Stuck):
+    """The condition needs a value of which the fence was sent only a digest."""
+
+
+def kind_of(value: Any) -> str:
+    """Every operator asks this of what it reads, so none of them can mistake a digest for the value."""
+    if is_private(value):
+        raise Private
     kinds: tuple[tuple[Any, str], ...] = (
         (bool | BoolType, "true or false"), (int | Decimal, "a number"), (str, "text"), (list, "a list"),
         (dict, "an object"),
@@ -35,7 +44,7 @@ def _kind(value: Any) -> str:
 
 def truth(value: Any) -> BoolType:
     if not isinstance(value, BoolType):
-        raise Stuck(f"True or false was needed, and {_kind(value)} was found.")
+        raise Stuck(f"True or false was needed, and {kind_of(value)} was found.")
     return value
 
 
@@ -43,27 +52,29 @@ def _amount(value: Any) -> Decimal | None:
     """The library's own integers and strings refuse to meet plain ones, so they are unwrapped first."""
     if isinstance(value, bool | BoolType):
         return None
-    return as_amount(int(value) if isinstance(value, int) else value)
+    return read_amount(int(value) if isinstance(value, int) else value)
 
 
 def _number(sign: str, value: Any) -> Decimal:
     if (amount := _amount(value)) is None:
-        found = "one with too many digits" if _kind(value) == "a number" else _kind(value)
+        found = "one with too many digits" if kind_of(value) == "a number" else kind_of(value)
         raise Stuck(f"`{sign}` needs a number, and {found} was found.")
     return amount
 
 
 def _text(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise Stuck(f"`{name}` needs text, and {_kind(value)} was found.")
+    if kind_of(value) != "text":
+        raise Stuck(f"`{name}` needs text, and {kind_of(value)} was found.")
     return str(value)
 
 
 def _equal(left: Any, right: Any) -> bool:
-    """Two strings are compared as text, so that "007" is not "7". A number equals a string that spells it."""
-    kinds = {_kind(left), _kind(right)}
-    if "null" in kinds:
-        return len(kinds) == 1
+    """Two strings are compared as text, so that "007" is not "7", unless both are times. 7 equals "7"."""
+    if left is None or right is None:
+        return left is right
+    kinds = {kind_of(left), kind_of(right)}
+    if (times := _times(left, right)) and times[0].has_clock and times[1].has_clock:
+        return operator.eq(*_instants("==", *times))
     if "a number" in kinds:
         return _number("==", left) == _number("==", right)
     if kinds == {"a list"}:
@@ -72,14 +83,30 @@ def _equal(left: Any, right: Any) -> bool:
         left, right = ({str(key): value for key, value in side.items()} for side in (left, right))
         return left.keys() == right.keys() and all(_equal(value, right[key]) for key, value in left.items())
     if kinds not in ({"text"}, {"true or false"}):
-        raise Stuck(f"`==` cannot compare {_kind(left)} with {_kind(right)}.")
+        raise Stuck(f"`==` cannot compare {kind_of(left)} with {kind_of(right)}.")
     return str(left) == str(right) if kinds == {"text"} else bool(left) == bool(right)
 
 
 def _ordered(sign: str, test: Callable[[Any, Any], bool], left: Any, right: Any) -> BoolType:
-    if all(isinstance(side, str) and _SORTS_AS_TEXT.match(side) for side in (left, right)):
+    if times := _times(left, right):
+        return BoolType(test(*_instants(sign, *times)))
+    if all(kind_of(side) == "text" and not _DIGIT.search(side) for side in (left, right)):
         return BoolType(test(str(left), str(right)))
     return BoolType(test(_number(sign, left), _number(sign, right)))
+
+
+def _times(left: Any, right: Any) -> tuple[Time, Time] | None:
+    """Both sides, if they are two dates or two times of day."""
+    if isinstance(left, str) and isinstance(right, str) and (first := read_time(str(left))):
+        second = read_time(str(right))
+        return (first, second) if second and first.has_date == second.has_date else None
+    return None
+
+
+def _instants(sign: str, left: Time, right: Time) -> tuple[datetime, datetime]:
+    if depends_on_zone(left, right):
+        raise Stuck(f"Only one side of `{sign}` names its time zone, and the answer depends on the other's.")
+    return left.at, right.at
 
 
 def _arithmetic(sign: str, work: Callable[[Decimal, Decimal], Decimal], left: Any, right: Any) -> Decimal:
@@ -93,7 +120,7 @@ def _arithmetic(sign: str, work: Callable[[Decimal, Decimal], Decimal], left: An
 
 def _within(item: Any, container: Any) -> BoolType:
     if not isinstance(container, list | dict):
-        raise Stuck(f"`in` needs a list or an object, and {_kind(container)} was found.")
+        raise Stuck(f"`in` needs a list or an object, and {kind_of(container)} was found.")
     stuck = None
     for member in container:
         try:
@@ -107,21 +134,21 @@ def _within(item: Any, container: Any) -> BoolType:
 
 
 def index(holder: Any, key: Any, *, named: bool = False) -> Any:
-    if isinstance(holder, dict) and isinstance(key, str):
+    if (kind_of(holder), kind_of(key)) == ("an object", "text"):
         if str(key) not in holder:
             raise Missing(f"There is no field {json.dumps(key)}." if named else "There is no such field.")
         return holder[str(key)]
     position = None if isinstance(key, str) else _amount(key)
     if not isinstance(holder, list) or position is None or position != int(position):
-        raise (Missing if holder is None else Stuck)(f"A field or item was wanted of {_kind(holder)}.")
+        raise (Missing if holder is None else Stuck)(f"A field or item was wanted of {kind_of(holder)}.")
     if not 0 <= position < len(holder):
         raise Stuck("The list has no such item.")
     return holder[int(position)]
 
 
 def _size(value: Any) -> int:
-    if not isinstance(value, str | list | dict):
-        raise Stuck(f"`size` needs text, a list or an object, and {_kind(value)} was found.")
+    if kind_of(value) not in ("text", "a list", "an object"):
+        raise Stuck(f"`size` needs text, a list or an object, and {kind_of(value)} was found.")
     return len(value)
 
 
@@ -129,8 +156,7 @@ def _search(name: str, test: Callable[[str, str], Any], text: Any, sought: Any) 
     return BoolType(bool(test(_text(name, text), _text(name, sought))))
 
 
-# A date, a time, or text with no digit. As text, "$1,500" would be less than "$900".
-_SORTS_AS_TEXT = re.compile(r"\d{4}-\d\d|\d\d:\d\d|\D*\Z")
+_DIGIT = re.compile(r"\d")  # text with one is never ordered as text, or "1.5k" would be less than "900"
 _FINEST = Decimal(1).scaleb(-limits.AMOUNT_DIGITS)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _SUMS = {"+": EXACT.add, "-": EXACT.subtract, "*": EXACT.multiply, "/": EXACT.divide, "%": EXACT.remainder}
@@ -155,5 +181,5 @@ OPERATORS: dict[str, Any] = {
     "lowerAscii": lambda text: _text("lowerAscii", text).encode().lower().decode(),
     "int": lambda value: _number("int", value).to_integral_value("ROUND_DOWN"),
     "double": partial(_number, "double"),
-    "string": lambda value: value if isinstance(value, str) else normalise.number(_number("string", value)),
+    "string": lambda value: value if kind_of(value) == "text" else normalise.number(_number("string", value)),
 }

@@ -221,14 +221,18 @@ class MemoryHistory:
     def _with_used(self, charge: Charge, agent: str, family: frozenset[str], now: float) -> Charge:
         limit = charge.limit
 
-        def counts(slot: int, earlier: Charge) -> bool:
+        def counts(slot: int) -> bool:
             effect, thread = self.effects[slot], self._ran_in[slot]
             shared = {"thread": thread in family, "agent": self._agents[thread] == agent}.get(limit.per, True)
             recent = limit.within is None or effect.started > now - limit.within
-            return shared and recent and earlier.value == charge.value and effect.state is not State.FAILED
+            return shared and recent and effect.state is not State.FAILED
 
-        amounts = (earlier.amount for slot, earlier in self._charged.get(limit.counter, ()) if counts(slot, earlier))
-        return charge if charge.used is not None else charge._replace(used=reduce(EXACT.add, amounts, Decimal(0)))
+        if charge.used is not None:
+            return charge
+        counted = [earlier for slot, earlier in self._charged.get(limit.counter, ()) if counts(slot)]
+        used = (earlier.amount for earlier in counted if earlier.value == charge.value)
+        others = (earlier.amount for earlier in counted if earlier.value != charge.value and charge.private)
+        return charge._replace(used=reduce(EXACT.add, used, Decimal(0)), others=reduce(EXACT.add, others, Decimal(0)))
 
     def _claim(self, slot: int, profile: Profile) -> None:
         rules = self.policy.for_agent(self._agents[self._ran_in[slot]]).for_tool(profile.tool)

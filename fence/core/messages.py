@@ -65,6 +65,7 @@ _MESSAGES = {
         "call is not one of them. Take the earlier actions into account. A different action needs approval."
     ),
     Reason.APPROVAL_REQUIRED: "The call was not run: policy says that it needs approval. A person has been asked.",
+    Reason.COUNTING: "The call was not run yet: a new limit is still counting earlier actions. Make it again shortly.",
     Reason.PAUSED: "The call was not run: a person has paused this agent or this tool. Do not retry; tell the user.",
     Reason.POLICY_DENIED: "The call was not run: policy forbids it. Do not try to do it another way; tell the user.",
     Reason.CONDITION_FAILED: (

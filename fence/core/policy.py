@@ -164,7 +164,11 @@ def _matching(patterns: Iterable[str], name: str) -> list[str]:
 def _parse_entries(place: tuple[str, ...], tools: Json) -> Entries:
     if not isinstance(tools, dict):
         raise InvalidPolicy((*place, "tools"), "expected an object that maps tool names to their rules.")
-    return {name: parse_entry((*place, "tools", str(name)), name, rules, SETTINGS) for name, rules in tools.items()}
+    entries = {name: parse_entry((*place, "tools", str(name)), name, rules, SETTINGS) for name, rules in tools.items()}
+    for rules in entries.values() if place else ():
+        for limit in rules.get("limits", ()):
+            limit.setdefault("per", "agent")  # an agent's own limit must not be used up by other agents
+    return entries
 
 
 def _document(entries: Entries) -> dict[str, Json]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from fence.core import limits
 from fence.core.arguments import paths
+from fence.core.guards import applies_to, field_of
 from fence.core.policy import ROLE_LISTS, Policy, limits_of
-from fence.core.policy_settings import CONDITIONS, SCOPES
+from fence.core.policy_settings import CONDITIONS
 from fence.core.tool_usage import ToolUsage
 
 SWALLOWS_PROSE = (
@@ -33,24 +33,29 @@ def warnings(
         named = [(setting, path) for setting in (*ROLE_LISTS, "unique_by") for path in rules.get(setting, ())]
         named += ((setting, path) for setting in CONDITIONS if setting in rules for path in fields_of(rules[setting]))
         for limit in limits_of(entry, rules):
-            per = "" if limit.per in SCOPES else limit.per.removeprefix("args").removeprefix(".")
-            named += (("limits", path) for path in (limit.sum, per) if path)
+            named += (("limits", path) for path in (limit.sum, field_of(limit)) if path)
         yield from (RuleWarning(entry, text) for text in _about_entry(entry, dict.fromkeys(named), seen))
 
 
-def applies_to(entry: str, tool: str) -> bool:
-    return entry == tool or fnmatchcase(tool, entry)
+def unmatched(pattern: str, tools: Collection[str]) -> Iterator[str]:
+    """A warning, if this name or glob fits none of the tools that have been called."""
+    if len(tools) < limits.SEEN_TOOLS and not any(applies_to(pattern, tool) for tool in tools):
+        yield f"`{pattern}` matches no tool that has been called.{_nearest(pattern, tools)}"
 
 
 def _about_entry(entry: str, named: Collection[tuple[str, str]], seen: Mapping[str, ToolUsage]) -> Iterator[str]:
     """`named` holds (setting, field path) for each field that the entry names."""
     usages = [usage for tool, usage in seen.items() if applies_to(entry, tool)]
     if not usages:
-        if len(seen) < limits.SEEN_TOOLS:
-            yield f"`{entry}` matches no tool that has been called.{_nearest(entry, seen)}"
+        yield from unmatched(entry, seen)
         return
     for setting, pattern in named:
-        if not any(usage.may_have(pattern) for usage in usages):
+        if setting in (*CONDITIONS, "limits") and any(usage.keeps_private(pattern) for usage in usages):
+            yield (
+                f"`{setting}` names `{pattern}`, which `{entry}` keeps private. The fence gets only a digest of it, "
+                "so a call is held whenever the rule depends on the value."
+            )
+        elif not any(usage.may_have(pattern) for usage in usages):
             known = {paths.without_indexes(path) for usage in usages for path in usage.fields}
             harm = " A call without it has no business key, so repeats still run." if setting == "unique_by" else ""
             yield f"`{setting}` names `{pattern}`, which no call of `{entry}` has had.{harm}{_nearest(pattern, known)}"

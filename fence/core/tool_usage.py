@@ -10,6 +10,7 @@ from fence.core.arguments import paths
 from fence.core.arguments.field_names import vocabulary, words
 from fence.core.arguments.profile import AMOUNT, EMPTY, FOLDED, Profile, is_prose
 from fence.core.arguments.roles import Kind
+from fence.core.guards import is_private
 from fence.core.policy import ToolPolicy
 from fence.core.types import Reason, Verdict
 
@@ -48,6 +49,7 @@ class ToolUsage:
     lapses: int = 0  # calls whose agent went silent
     reviews: list[str] = field(default_factory=list)  # the newest, so that a call which keeps asking counts once
     declared: dict[str, Any] = field(default_factory=dict)  # by the code that made the newest call
+    private: list[str] = field(default_factory=list)  # the arguments that last came as digests
 
     def document(self) -> dict[str, Any]:
         return {"v": VERSION, **vars(self)}
@@ -58,7 +60,16 @@ class ToolUsage:
             raise ValueError("This tool's usage was written by a newer version of ACRFence.")
         fields = {path: SeenField(Kind(kind), *rest) for path, (kind, *rest) in document["fields"].items()}
         verdicts, observed, errors = (Counter[str](document[name]) for name in ("verdicts", "observed", "errors"))
-        return cls(fields, verdicts, observed, errors, document["lapses"], document["reviews"], document["declared"])
+        return cls(
+            fields,
+            verdicts,
+            observed,
+            errors,
+            document["lapses"],
+            document["reviews"],
+            document["declared"],
+            document.get("private", []),
+        )
 
     def add_call(self, verdict: str, reason: str, review: str) -> None:
         if verdict == Verdict.HOLD and review:
@@ -86,6 +97,17 @@ class ToolUsage:
                 before.prose or is_prose(found),
                 before.folded or bool(found.flags & FOLDED),
             )
+
+    def add_arguments(self, arguments: dict[str, Any]) -> None:
+        """An argument that was left out, or is null, shows nothing either way."""
+        still = (name for name in self.private if arguments.get(name) is None)
+        self.private = [*still, *(name for name, value in arguments.items() if is_private(value))][
+            -limits.SEEN_FIELDS :
+        ]
+
+    def keeps_private(self, pattern: str) -> bool:
+        """Whether a policy's path names a private argument, or something inside one."""
+        return any(paths.follow(pattern, (paths.shown(name),)) for name in self.private)
 
     def add_error(self, state: str, type: str, status: int | None) -> None:
         key = f"{state} {status or 0} {type}"

@@ -55,6 +55,7 @@ class Reason(StrEnum):
     CAUGHT_UP = "caught_up"
     REPEAT = "repeat"
     IN_FLIGHT = "in_flight"
+    COUNTING = "counting"
     OUTCOME_UNKNOWN = "outcome_unknown"
     LEDGER_ROLLBACK = "ledger_rollback"
     STALE_REQUEST = "stale_request"
@@ -223,8 +224,14 @@ class Charge(NamedTuple):
     limit: Limit
     amount: Decimal
     value: str = ""  # a digest of the field's value, for a limit that is kept for each
-    problem: str = ""  # why the amount or that value could not be read. Such a call is charged nothing.
-    used: Decimal | None = None  # before this call; None until it has been looked up
+    problem: str = ""  # why the amount or that value could not be read
+    used: Decimal | None = None  # before this call; None until it has been looked up, and while `counting`
+    unread: str = ""  # a digest of what was written for the amount, if that could not be read
+    stated: bool = False  # `amount` is what a reviewer stated in its place
+    fingerprint: str = ""  # the field's, in the call's profile; an erased effect is filed under that
+    private: bool = False  # the field's value is private, so another spelling of it cannot be recognised
+    others: Decimal = Decimal(0)  # with `private`, what all other values have used
+    counting: bool = False  # the limit is new, and is still being given the earlier effects
 
 
 @dataclass(frozen=True, slots=True)

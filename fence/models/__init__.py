@@ -2,7 +2,7 @@ from fence.models.analyzer import AnalyzerSettings, AnalyzerUsage, Finding, Prop
 from fence.models.announcements import Announcement
 from fence.models.audit import Checkpoint, CheckpointKey, Node, Tally
 from fence.models.effects import Answer, Claim, Effect, Thread
-from fence.models.guards import Charge, Pause
+from fence.models.guards import Charge, Fill, Pause, Uncounted
 from fence.models.invitations import Invitation
 from fence.models.learning import AgentBaseline, Alert, LearningProgress, SeenTool
 from fence.models.ledger import Entry, Link, Payload, Unsealed
@@ -28,6 +28,7 @@ __all__ = [
     "Destination",
     "Effect",
     "Entry",
+    "Fill",
     "Finding",
     "Invitation",
     "LearningProgress",
@@ -46,6 +47,7 @@ __all__ = [
     "Tenant",
     "Thread",
     "Token",
+    "Uncounted",
     "Unsealed",
     "Vote",
 ]

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from fence.ids import new_id
@@ -37,6 +38,28 @@ class Charge(TenantRow):
                 name="charge_returned", fields=("tenant", "counter", "scope", "at"), condition=Q(returned=True)
             ),
         )
+
+
+class Fill(TenantRow):
+    """A limit's counter that is still being given the earlier effects. Calls under it wait until this row is gone."""
+
+    id = models.UUIDField(primary_key=True, default=new_id)
+    counter = models.BigIntegerField(help_text="A digest of `Limit.counter`.")
+    created = models.DateTimeField(db_default=Now())
+    holder = models.UUIDField(null=True, help_text="Names the lease, so that a worker notices when it has lost it.")
+    lease_until = models.DateTimeField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(name="fill_once", fields=("tenant", "counter")),)
+
+
+class Uncounted(TenantRow):
+    """How many earlier effects a counter's last fill had to leave out, because they were erased or unreadable."""
+
+    pk = models.CompositePrimaryKey("tenant_id", "counter")
+    counter = models.BigIntegerField()
+    effects = models.IntegerField()
+    newest = models.DateTimeField(help_text="When the last of them started. A period that begins later lacks none.")
 
 
 class Pause(TenantRow):

@@ -34,6 +34,7 @@ class Review(TenantRow):
     decided_by = models.TextField(default="")
     note = models.TextField(default="")
     message = models.TextField(db_default="", default="", help_text="For the agent, with a denial.")
+    amounts = models.JSONField(db_default={}, default=dict, help_text="By path, what its approvers stated for a limit.")
     analysis_until = models.DateTimeField(null=True, help_text="When the analyzer's one turn ends. Null before it.")
     analysis_lease = models.DateTimeField(null=True, help_text="Until when a worker has it in hand.")
 

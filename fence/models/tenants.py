@@ -30,6 +30,7 @@ class Tenant(models.Model):
     waived = ArrayField(
         models.UUIDField(), default=list, db_default=[], help_text="Reviews and effects for which one person is enough."
     )
+    exported = models.UUIDField(null=True, help_text="The entry of the newest whole bundle that was sent to its end.")
     closed = models.DateTimeField(null=True)
     retention_days = models.PositiveIntegerField(null=True, help_text="The age at which payloads are erased.")
     erased_before = models.DateTimeField(null=True, help_text="No payload is older, so a sweep need not look there.")

@@ -13,14 +13,28 @@ from fence.models.effects import UNKNOWN_NOW
 
 # A review with one of these grounds can be approved by owners only.
 OWNERS_ONLY = (Reason.CREDENTIAL_REUSE, Reason.LEDGER_ROLLBACK)
+_FOR_OWNERS = Q(*(Q(grounds__contains=[[reason]]) for reason in OWNERS_ONLY), _connector=Q.OR)
 
 
 def needed(tenant: Tenant, row_id: UUID) -> int:
     """How many must approve a review, or agree that an effect failed. For an unknown outcome, give the effect's id."""
-    if row_id in tenant.waived:
-        return 1
+    return 2 if is_under_the_rule(tenant, row_id) and row_id not in waived(tenant) else 1
+
+
+def is_under_the_rule(tenant: Tenant, row_id: UUID) -> bool:
+    """Whether it would need two people, but for a waiver."""
     held_over = tenant.two_people_until is not None and row_id < first_id_at(tenant.two_people_until)
-    return 2 if held_over else tenant.approvers
+    return held_over or tenant.approvers == 2
+
+
+def waived(tenant: Tenant) -> list[UUID]:
+    """The waived reviews and effects for which the members are still too few. A waiver ends with that cause."""
+    roles = list(deciders(tenant.id).values_list("role", flat=True)) if tenant.waived else []
+    if len(roles) < 2:
+        return list(tenant.waived)
+    if roles.count(Role.OWNER) < 2:
+        return list(Review.objects.of(tenant.id).filter(_FOR_OWNERS, id__in=tenant.waived).values_list("id", flat=True))
+    return []
 
 
 def deciders(tenant_id: UUID, role: Role = Role.REVIEWER) -> QuerySet[Member]:
@@ -62,7 +76,7 @@ def waiting(tenant_id: UUID) -> Waiting:
 
 def waiting_for_two(tenant: Tenant) -> Waiting:
     """All that waits and for which `needed` is 2."""
-    found = waiting(tenant.id).where(~Q(id__in=tenant.waived))
+    found = waiting(tenant.id).where(~Q(id__in=waived(tenant)))
     if tenant.approvers == 2:
         return found
     return found.where(Q(id__lt=first_id_at(tenant.two_people_until)) if tenant.two_people_until else Q(id__in=[]))
@@ -82,7 +96,6 @@ def shortfall(tenant: Tenant) -> Shortfall | None:
     if len(roles) < 2:
         return Shortfall(Role.REVIEWER, stuck) if tenant.approvers == 2 or stuck.count() else None
     if roles.count(Role.OWNER) < 2:
-        for_owners = Q(*(Q(grounds__contains=[[reason]]) for reason in OWNERS_ONLY), _connector=Q.OR)
-        stuck = Waiting(stuck.reviews.filter(for_owners), stuck.effects.none())
+        stuck = Waiting(stuck.reviews.filter(_FOR_OWNERS), stuck.effects.none())
         return Shortfall(Role.OWNER, stuck) if stuck.count() else None
     return None

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from decimal import Decimal
 from functools import cache
 from typing import Any
 from uuid import UUID
@@ -21,7 +20,7 @@ from fence.core import jsontext
 from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile
 from fence.core.decide import decide, observe
-from fence.core.guards import charges_of
+from fence.core.guards import as_recorded, charges_of
 from fence.core.in_memory import FOREVER, MemoryHistory, ProposedCall
 from fence.core.jsontext import Json
 from fence.core.outcomes import Cause, after_error
@@ -89,12 +88,8 @@ def _with_guards(sent: ProposedCall, rules: ToolPolicy, payload: Callable[[], Js
         return sent
     arguments = payload().get("arguments", {})
     met = {condition["text"]: condition["met"] for condition in payload().get("conditions", ())}
-    used = {(c["entry"], c["sum"], c["per"], c["within"]): Decimal(c["used"]) for c in payload().get("limits", ())}
     conditions = (c._replace(met=met.get(c.text, c.met)) for c in work_out(arguments, rules, b""))
-    charges = (
-        c._replace(used=used.get((c.limit.entry, c.limit.sum, c.limit.per, c.limit.within)))
-        for c in charges_of(arguments, rules, b"")
-    )
+    charges = as_recorded(charges_of(arguments, rules, b""), payload())
     return replace(sent, conditions=tuple(conditions), charges=tuple(charges))
 
 

@@ -17,6 +17,7 @@ from fence.ids import first_id_at
 from fence.ledger.kinds import EntryKind
 from fence.models import Agent, Effect, Entry, Link, Review, Thread
 from fence.queries import inbox, listings, values
+from fence.queries.globs import of_tool
 
 # A packed entry's `brief` has all that is searched for here, and is quicker to read than its whole record.
 _RECORD = Coalesce("brief", Func("body", Value("UTF8"), function="convert_from", output_field=TextField()))
@@ -95,8 +96,9 @@ def link_of(entry: Entry) -> Link | None:
 
 def search(tenant_id: UUID, wanted: Search, before: UUID | None, most: int) -> Matches:
     """The entries that match. Argument values are compared only for the `most` that come next after `before`."""
-    columns = {"agent": wanted.agent, "tool": wanted.tool, "verdict": wanted.verdict}
+    columns = {"agent": wanted.agent, "verdict": wanted.verdict}
     rows = Entry.objects.of(tenant_id).filter(wanted.period, **{name: it for name, it in columns.items() if it})
+    rows = rows.filter(of_tool(wanted.tool))
     if wanted.thread:
         rows = rows.filter(thread_id__in=Thread.objects.of(tenant_id).filter(name=wanted.thread).values("id"))
     if wanted.reason:

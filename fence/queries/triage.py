@@ -11,6 +11,7 @@ from fence.ledger.kinds import EntryKind
 from fence.models import Effect, Entry
 from fence.queries import entries, inbox, values
 from fence.queries.entries import Matches, Search
+from fence.queries.globs import of_tool
 
 LISTS = ("waiting", "unknown", "decided")
 
@@ -40,8 +41,10 @@ def listed(tenant_id: UUID, name: str) -> QuerySet[Any]:
 
 def search(tenant_id: UUID, name: str, wanted: Search, before: UUID | None, most: int) -> Matches:
     """The rows of a list that match. Argument values are compared only for the `most` that come next after `before`."""
-    columns = {"thread__agent": wanted.agent, "tool": wanted.tool, "thread__name": wanted.thread}
-    rows = listed(tenant_id, name).filter(wanted.period, **{column: it for column, it in columns.items() if it})
+    columns = {"thread__agent": wanted.agent, "thread__name": wanted.thread}
+    rows = listed(tenant_id, name).filter(
+        wanted.period, of_tool(wanted.tool), **{column: it for column, it in columns.items() if it}
+    )
     if wanted.reason and name != "unknown":
         rows = rows.filter(inbox.held_for([wanted.reason]))
     elif wanted.reason not in ("", Reason.OUTCOME_UNKNOWN):

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from decimal import Decimal
+from functools import reduce
+from itertools import chain
 from typing import NamedTuple
 from uuid import UUID
 
@@ -14,10 +17,12 @@ from fence.db import sql
 from fence.store.recent import Recent
 
 _IN_SCOPE = "FROM fence_charge WHERE tenant_id = %(tenant)s AND counter = a.counter AND scope = a.scope"
+# NULL while the counter is being filled.
 _USED = f"""
-SELECT (COALESCE((SELECT total {_IN_SCOPE} ORDER BY at DESC LIMIT 1), 0)
+SELECT CASE WHEN NOT EXISTS (SELECT FROM fence_fill WHERE tenant_id = %(tenant)s AND counter = a.counter) THEN
+       (COALESCE((SELECT total {_IN_SCOPE} ORDER BY at DESC LIMIT 1), 0)
       - COALESCE((SELECT total {_IN_SCOPE} AND at <= to_timestamp(a.since) ORDER BY at DESC LIMIT 1), 0)
-      - COALESCE((SELECT sum(amount) {_IN_SCOPE} AND returned AND at > to_timestamp(a.since)), 0))::text AS used
+      - COALESCE((SELECT sum(amount) {_IN_SCOPE} AND returned AND at > to_timestamp(a.since)), 0))::text END AS used
 FROM ROWS FROM (json_to_recordset(%(asked)s::json) AS (counter int8, scope int8, since float8))
      WITH ORDINALITY AS a(counter, scope, since, place) ORDER BY place
 """
@@ -30,6 +35,33 @@ SELECT %s::uuid, a.counter, a.scope, GREATEST(to_timestamp(%s), last.at + interv
 FROM json_to_recordset(%s::json) AS a(counter int8, scope int8, amount numeric)
 LEFT JOIN LATERAL (SELECT at, total {_IN_SCOPE.replace("%(tenant)s", "%s")} ORDER BY at DESC LIMIT 1) AS last ON true
 """
+_ALL_SCOPES = """
+SELECT COALESCE(sum(amount), 0)::text AS used FROM fence_charge
+WHERE tenant_id = %s AND counter = %s AND at > to_timestamp(%s) AND NOT returned
+"""
+_INSERT_EARLIER = """
+INSERT INTO fence_charge (tenant_id, counter, scope, at, slot, amount, total, returned)
+SELECT %s::uuid, %s::int8, scope, at + %s::int * interval '1 microsecond', slot, amount, 0, returned
+FROM json_to_recordset(%s::json) AS a(scope int8, at timestamptz, slot int8, amount numeric, returned bool)
+ON CONFLICT DO NOTHING RETURNING slot
+"""
+_ADD_UP = """
+UPDATE fence_charge c SET total = running.total
+FROM (SELECT scope, at, sum(amount) OVER (PARTITION BY scope ORDER BY at) AS total FROM fence_charge
+      WHERE tenant_id = %(tenant)s AND counter = %(counter)s) AS running
+WHERE c.tenant_id = %(tenant)s AND c.counter = %(counter)s AND (c.scope, c.at) = (running.scope, running.at)
+      AND c.total <> running.total
+"""
+
+
+class Earlier(NamedTuple):
+    """The charge of an effect that ran before its limit was there."""
+
+    scope: int
+    at: datetime
+    slot: int
+    amount: Decimal
+    returned: bool
 
 
 class Account(NamedTuple):
@@ -63,58 +95,74 @@ def scope_of(charge: Charge, agent_id: UUID, thread_id: int) -> int:
 
 
 def locks_for(tenant_id: UUID, agent_id: UUID, charges: Sequence[Charge]) -> list[int]:
-    """A limit for each thread needs none, since a call holds its thread's lock."""
-    shared = (charge for charge in charges if charge.limit.per != "thread" and not charge.problem)
-    return [number(f"limit {tenant_id} {charge.limit.counter} {scope_of(charge, agent_id, 0)}") for charge in shared]
+    """A limit for each thread needs none, since a call holds its thread's lock. Private values share one."""
+    shared = (charge for charge in charges if charge.limit.per != "thread")
+    scopes = ((charge.limit, "private" if charge.private else scope_of(charge, agent_id, 0)) for charge in shared)
+    return [number(f"limit {tenant_id} {limit.counter} {scope}") for limit, scope in scopes]
 
 
-def used(tenant_id: UUID, accounts: Sequence[Account], now: float) -> list[Decimal]:
-    return [Decimal(row.used) for row in sql.rows(_USED, _asking(tenant_id, accounts, now))] if accounts else []
+def start_of_period(limit: Limit, now: float) -> float:
+    return max(0, now - limit.within) if limit.within else 0
 
 
 def _asking(tenant_id: UUID, accounts: Sequence[Account], now: float) -> dict[str, object]:
     asked = [
-        {"counter": counter_of(limit), "scope": scope, "since": max(0, now - limit.within) if limit.within else 0}
+        {"counter": counter_of(limit), "scope": scope, "since": start_of_period(limit, now)}
         for limit, scope in accounts
     ]
     return {"tenant": tenant_id, "asked": json.dumps(asked)}
 
 
-def _guess_or_read(tenant_id: UUID, accounts: Sequence[Account], now: float, may_guess: bool) -> list[Decimal]:
+def _guess_or_read(
+    tenant_id: UUID, accounts: Sequence[Account], now: float, may_guess: bool
+) -> Sequence[Decimal | None]:
     """A guess is checked under the limits' locks with the call's writes, as `fence.store.guesses` describes."""
     expected = [_expected.take((tenant_id, account)) for account in accounts]
-    found = [each.used for each in expected if each and each.streak >= _STREAK]
-    if may_guess and found and len(found) == len(accounts):
-        sql.defer([(_CHECK_USED, _asking(tenant_id, accounts, now) | {"guess": sql.array(map(str, found))})])
+    found: list[Decimal | None] = [each.used for each in expected if each and each.streak >= _STREAK]
+    asked = _asking(tenant_id, accounts, now)
+    if may_guess and len(found) == len(accounts):
+        sql.defer([(_CHECK_USED, asked | {"guess": sql.array(map(str, found))})])
     else:
-        found = used(tenant_id, accounts, now)
+        found = [None if row.used is None else Decimal(row.used) for row in sql.rows(_USED, asked)]
     for account, before, amount in zip(accounts, expected, found, strict=True):
-        streak = before.streak + 1 if before and before.used == amount else 0
-        _expected.put((tenant_id, account), _Expected(amount, streak))
+        if amount is not None:
+            streak = before.streak + 1 if before and before.used == amount else 0
+            _expected.put((tenant_id, account), _Expected(amount, streak))
     return found
 
 
 def with_used(
     tenant_id: UUID, agent_id: UUID, family: Sequence[int], charges: Sequence[Charge], now: float, *, may_guess: bool
 ) -> tuple[Charge, ...]:
-    """A copied conversation is joined to its original, and the two share a limit for each thread."""
-    owners = [
-        (place, Account(charge.limit, scope))
-        for place, charge in enumerate(charges)
-        for scope in {scope_of(charge, agent_id, thread) for thread in family}
-        if not charge.problem
-    ]
-    totals = [Decimal(0)] * len(charges)
-    amounts = _guess_or_read(tenant_id, [account for _, account in owners], now, may_guess)
-    for (place, _), amount in zip(owners, amounts, strict=True):
-        totals[place] = EXACT.add(totals[place], amount)
-    return tuple(charge._replace(used=total) for charge, total in zip(charges, totals, strict=True))
+    """The charges, each with what its scope has used. Call it under the locks of `locks_for`."""
+    if not charges:
+        return ()
+    accounts = [[Account(charge.limit, scope) for scope in _scopes(charge, agent_id, family)] for charge in charges]
+    asked = list(dict.fromkeys(chain.from_iterable(accounts)))
+    used = dict(zip(asked, _guess_or_read(tenant_id, asked, now, may_guess), strict=True))
+    found = []
+    for charge, own in zip(charges, accounts, strict=True):
+        amounts = [used[account] for account in own]
+        total, others = reduce(EXACT.add, filter(None, amounts), Decimal(0)), Decimal(0)
+        if charge.private:
+            period = [tenant_id, counter_of(charge.limit), start_of_period(charge.limit, now)]
+            others = EXACT.subtract(Decimal(sql.rows(_ALL_SCOPES, period)[0].used), total)
+        counting = None in amounts
+        found.append(charge._replace(counting=True) if counting else charge._replace(used=total, others=others))
+    return tuple(found)
+
+
+def _scopes(charge: Charge, agent_id: UUID, family: Sequence[int]) -> set[int]:
+    """A copied thread shares its original's limit. An erased effect is filed under its field's fingerprint."""
+    scopes = {scope_of(charge, agent_id, thread) for thread in family}
+    return scopes | {number(charge.fingerprint)} if charge.fingerprint else scopes
 
 
 def stage_charges(
     batch: sql.Batch, tenant_id: UUID, agent_id: UUID, thread_id: int, slot: int, charges: Sequence[Charge], now: float
 ) -> None:
     """Limits that differ only in their period or their `max` share a counter, which is charged once."""
+    charges = [charge for charge in charges if not charge.counting]  # the fill finds what an observed agent runs
     amounts = {(counter_of(c.limit), scope_of(c, agent_id, thread_id)): c.amount for c in charges if c.amount}
     rows = [{"counter": counter, "scope": scope, "amount": str(amount)} for (counter, scope), amount in amounts.items()]
     if rows:
@@ -123,6 +171,29 @@ def stage_charges(
         key = tenant_id, Account(charge.limit, scope_of(charge, agent_id, thread_id))
         if before := _expected.take(key):
             _expected.put(key, before._replace(used=EXACT.add(before.used, charge.amount)))
+
+
+def insert_earlier(tenant_id: UUID, counter: int, earlier: Sequence[Earlier]) -> None:
+    """Put charges in their places in time. Their counter's totals are wrong until `add_up` has run."""
+    shift = 0
+    while earlier:  # Two charges of one scope cannot have the same time, so the second moves on by a microsecond.
+        rows = json.dumps([each._asdict() for each in earlier], default=str)
+        done = {row.slot for row in sql.rows(_INSERT_EARLIER, [tenant_id, counter, shift, rows])}
+        earlier, shift = [each for each in earlier if each.slot not in done], shift + 1
+
+
+def add_up(tenant_id: UUID, counter: int) -> None:
+    sql.rows(_ADD_UP, {"tenant": tenant_id, "counter": counter})
+
+
+def append_earlier(tenant_id: UUID, counter: int, earlier: Sequence[Earlier]) -> None:
+    """Put charges after the newest of their scopes, which keeps the totals right."""
+    batch = sql.Batch()
+    for each in earlier:
+        row = {"counter": counter, "scope": each.scope, "amount": str(each.amount)}
+        batch.add(_CHARGE, tenant_id, each.at.timestamp(), each.slot, json.dumps([row]), tenant_id)
+        stage_return(batch, each.slot, State.RUNNING, State.FAILED if each.returned else State.RUNNING)
+    batch.run()
 
 
 def stage_return(batch: sql.Batch, slot: int, before: State, after: State) -> None:

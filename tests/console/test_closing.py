@@ -12,7 +12,19 @@ from fence.actors import Actor
 from fence.db.scope import acting_for
 from fence.errors import Refused
 from fence.ledger import checkpoints
-from fence.models import Alert, AnalyzerSettings, AnalyzerUsage, Delivery, Effect, Entry, Payload, Proposal, Vote
+from fence.models import (
+    Alert,
+    AnalyzerSettings,
+    AnalyzerUsage,
+    Delivery,
+    Effect,
+    Entry,
+    Fill,
+    Payload,
+    Proposal,
+    Uncounted,
+    Vote,
+)
 from tests.console.histories import BOB
 from tests.console.people import Team, address
 from tests.fence.actions.learning.learning import learn
@@ -108,6 +120,8 @@ def fill(team, receiver):
         AnalyzerUsage.objects.create(**own, day="2026-01-01", own=True, requests=1)
         Proposal.objects.create(**own, tool="transfer", path="memo", role="text")
         Vote.objects.create(**own, subject="a call", holder=owner.actor.holder, name=owner.email)
+        Fill.objects.create(**own, counter=1, lease_until="2100-01-01T00:00Z")
+        Uncounted.objects.create(**own, counter=1, effects=1, newest="2026-01-01T00:00Z")
         Alert.objects.create(**own, agent_id=agent.id, kind="new_tool", tool="transfer", summary="New.", evidence=[])
     return owner
 

@@ -4,6 +4,7 @@ import re
 from uuid import UUID
 
 import pytest
+from playwright.sync_api import expect
 
 from fence.actions.access.members import remove_member
 from fence.actions.access.tenants import update_tenant
@@ -12,6 +13,7 @@ from tests.console import histories
 from tests.console.histories import BOB, EVE, decide, page_of
 from tests.console.people import Team
 from tests.console.reading import drawn, listed, words
+from tests.fence.actions.learning import learning
 from tests.support.wire import said
 
 DAILY = {"sum": "amount", "max": 700, "per": "args.to", "within": 86_400}
@@ -117,3 +119,59 @@ def test_a_removed_members_vote_is_not_shown_as_counting_and_a_waiver_lets_one_a
     waive(owner.actor, [UUID(mine["review"])], "The only other reviewer left")
     page = owner.client.get(page_of(mine)).text
     assert ("1 of 2" in page, 'data-key="a" disabled' in page, "now takes one person" in page) == (False, False, True)
+
+
+def test_a_reviewer_states_an_unreadable_amount_in_the_browser(team, agent, person, visit):
+    team.admin.policy(transfer={"limits": [{"sum": "amount", "max": most} for most in (700, 900)]})
+    call = {"to": "Bob", "amount": "0.5k"}
+    held = agent.ask("transfer", call)
+    tab = visit(person, page_of(held))
+
+    tab.get_by_role("button", name="Approve").click()
+    expect(tab.get_by_text("state the amount that it really moves")).to_be_visible()
+    tab.get_by_label("To approve, state what amount really comes to").fill("500")
+    tab.get_by_role("button", name="Approve").click()
+
+    expect(tab.get_by_text("For limits, amount was stated as 500.")).to_be_visible()
+    assert said(agent.do("transfer", call)) == "execute approved"
+    assert "500 used, 200 left" in words(person.client.get("/tools"))
+
+
+def test_the_tools_page_warns_of_a_rule_on_a_private_field(team, agent, person):
+    agent.do("transfer", {"payee": "private1:" + "a" * 32, "amount": 5})
+    address = learning.page_of(team.id, "transfer")
+    team.admin.policy(
+        **{
+            "trans*": {
+                "deny_when": "args.payee.iban == 'x' || args.amount > 9",
+                "limits": [{"max": 1, "per": "args.payee"}],
+            }
+        }
+    )
+
+    for text in (words(person.client.get(path)) for path in ("/tools", address)):
+        assert "2 rules may not do what you meant" in text
+        assert "deny_when names payee.iban, which trans* keeps private" in text
+        assert "limits names payee, which trans* keeps private" in text
+
+
+def test_a_pause_of_a_glob_shows_on_each_tool_and_a_tools_own_button_pauses_only_that(team, agent, person):
+    for tool in ("stripe_refund", "*"):
+        agent.do(tool, BOB, thread=tool)
+    refund, star = (learning.page_of(team.id, tool) for tool in ("stripe_refund", "*"))
+
+    person.client.post("/pauses", {"tool": re.search('name="tool" value="(.+?)"', person.client.get(star).text)[1]})
+    assert [said(agent.ask(tool, EVE, thread="a")) for tool in ("*", "mail")] == ["block paused", "execute new"]
+    person.client.post("/pauses", {"tool": "stripe_*"})
+
+    assert "stripe_* is paused for every agent" in words(person.client.get(refund))
+    assert "stripe_refund Paused" in words(person.client.get("/tools"))
+    assert "matches no tool" in words(person.client.post("/pauses", {"tool": "strip_*"}, follow=True))
+
+
+def test_the_limits_panel_says_when_it_is_partial(team, agent, person):
+    team.admin.policy(transfer={"limits": [{"max": 1, "per": "thread"}]})
+    for thread in range(11):
+        agent.ask("transfer", BOB, thread=str(thread))
+
+    assert "These are the fullest 10 of 11." in words(person.client.get("/tools"))

@@ -12,7 +12,7 @@ from django.utils import timezone
 from fence.actions.access import announcements, members
 from fence.actions.access.tenants import update_tenant
 from fence.db.scope import acting_for
-from fence.models import Announcement
+from fence.models import Announcement, Tenant
 from tests.console import histories
 from tests.console.histories import BOB, decide, page_of
 
@@ -103,12 +103,44 @@ def test_a_waiver_frees_only_what_it_names_and_is_entered_and_announced(team, ow
     waive(owner, doubtful["effect"])
 
     assert [approve(team, owner, each) for each in (held, other)] == ["approved", "open"]
-    assert team.admin.resolve(doubtful, "failed").ok()["state"] == "failed"
+    assert team.admin.resolve(doubtful, "failed").refusal == (403, "member_needed")
+    owner.client.post(f"/effects/{doubtful['effect']}", {"outcome": "failed"})
+    assert team.admin.get(f"/effects/{doubtful['effect']}")["state"] == "failed"
     link = re.search(
         r'waived the second approver for 1 waiting call. <a href="([^"]+)"', auditor.client.get("/inbox").text
     )
     entry = auditor.client.get(link[1]).text
     assert ("The reviewer has left" in entry, held["review"] in entry) == (True, True)
+
+
+def test_a_waiver_ends_for_good_once_a_second_member_could_approve(team, owner, agent):
+    held = histories.fork(agent)
+    waive(owner, held["review"])
+
+    reviewer = team.person("reviewer")
+    assert team.admin.decide(held, "approve").refusal == (403, "member_needed")
+    members.leave(reviewer.member)
+
+    assert approve(team, owner, held) == "open"
+
+
+def test_a_waiver_that_was_stored_past_its_cause_does_not_count(team, owner, agent):
+    held = histories.fork(agent)
+    team.person("reviewer")
+    with acting_for(team.id):
+        Tenant.objects.filter(id=team.id).update(waived=[held["review"]])
+
+    assert approve(team, owner, held) == "open"
+
+
+def test_a_waiver_of_a_second_owner_lasts_until_there_is_one(team, owner):
+    first, second = (histories.credential_reuse(team.admin.agent(), TOKEN + end) for end in "ab")
+    waive(owner, first["review"], second["review"])
+
+    reviewer = team.person("reviewer")
+    assert approve(team, owner, first) == "approved"
+    members.set_role(owner.actor, reviewer.member.id, "owner")
+    assert approve(team, owner, second) == "open"
 
 
 def test_nothing_is_waived_while_a_second_member_could_approve(team, owner, agent):

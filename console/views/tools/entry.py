@@ -4,9 +4,9 @@ import glob
 from copy import deepcopy
 from dataclasses import dataclass
 
+from fence.core.guards import applies_to
 from fence.core.jsontext import Json
 from fence.core.policy import Declared, Policy, ToolPolicy
-from fence.core.rule_warnings import applies_to
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Entry:
     @property
     def rules(self) -> Json:
         return self._entries(deepcopy(self.document)).get(self.name, {})
+
+    @property
+    def default_scope(self) -> str:
+        """The `per` of a limit that names none."""
+        return "agent" if self.agents else "tenant"
 
     def merged(self, rules: Json, declared: Declared) -> ToolPolicy:
         """What the tool's rules come to for these agents, if this entry has `rules`."""

@@ -11,13 +11,13 @@ from fence.core.jsontext import Json
 from fence.core.tool_usage import ToolUsage
 
 _PERIODS = (60, 3_600, 86_400, 7 * 86_400, 30 * 86_400)
-_DEFAULTS = {"max": "", "sum": "", "per": "tenant", "within": "", "over": "hold"}
 
 
 class LimitForm(forms.Form):
-    def __init__(self, data: Any, number: int, limit: Json, usage: ToolUsage) -> None:
+    def __init__(self, data: Any, number: int, limit: Json, usage: ToolUsage, default_scope: str) -> None:
+        self._defaults = {"max": "", "sum": "", "per": default_scope, "within": "", "over": "hold"}
         as_text = {name: str(value) for name, value in limit.items()}
-        super().__init__(data, prefix=f"limit-{number}", initial=_DEFAULTS | as_text)
+        super().__init__(data, prefix=f"limit-{number}", initial=self._defaults | as_text)
         self._limit = limit
         named = list(dict.fromkeys(map(paths.without_indexes, usage.fields)))
         self.fields["max"] = forms.CharField(
@@ -45,7 +45,7 @@ class LimitForm(forms.Form):
         said = self.cleaned_data
         if not self.has_changed():
             return dict(self._limit)
-        given = {name: value for name, value in said.items() if value not in ("", _DEFAULTS[name])}
+        given = {name: value for name, value in said.items() if value not in ("", self._defaults[name])}
         return given | ({"within": int(said["within"])} if said["within"] else {}) if said["max"] else {}
 
 
@@ -53,7 +53,7 @@ def _period(seconds: int) -> str:
     return f"Any {period_in_words(seconds)}"
 
 
-def limit_forms(data: Any, limits: Iterable[Json], usage: ToolUsage) -> list[LimitForm]:
+def limit_forms(data: Any, limits: Iterable[Json], usage: ToolUsage, default_scope: str) -> list[LimitForm]:
     """One for each limit, and an empty one for adding another."""
     rows: list[Json] = [*limits, {}]
-    return [LimitForm(data, number, limit, usage) for number, limit in enumerate(rows)]
+    return [LimitForm(data, number, limit, usage, default_scope) for number, limit in enumerate(rows)]

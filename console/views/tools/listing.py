@@ -8,6 +8,7 @@ from django.shortcuts import render
 from console.presenters import tools as shown
 from console.tenancy import PageRequest, page
 from fence.core import limits
+from fence.core.guards import is_paused
 from fence.core.policy import Declared, Policy
 from fence.core.tool_usage import ToolUsage, suggestions
 from fence.core.types import Verdict
@@ -20,12 +21,13 @@ from fence.queries import tools as queries
 def tools(request: PageRequest) -> HttpResponse:
     sought, seen = request.GET.get("q", "").strip(), queries.seen(request.tenant.id)
     pauses = list(guards.pauses(request.tenant.id))
+    for_every_agent = [pause.tool for pause in pauses if pause.agent_id is None]
     context = {
         "sought": sought,
         "rows": [_row(request.policy, row, usage) for row, usage in seen if sought.lower() in row.name.lower()],
         "used": guards.usage(request.tenant.id, request.policy),
         "pauses": pauses,
-        "paused": {pause.tool for pause in pauses if pause.agent_id is None},
+        "paused": {row.name for row, _ in seen if is_paused(row.name, for_every_agent)},
         "back": request.get_full_path(),
         "full": len(seen) >= limits.SEEN_TOOLS,
         "warnings": queries.warnings_about(request.tenant.id, request.policy),

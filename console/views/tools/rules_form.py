@@ -70,7 +70,14 @@ class ErrorRow:
 
 class RulesForm(forms.Form):
     def __init__(
-        self, data: Any, entry: Json, usage: ToolUsage, recent: list[Cause], in_force: ToolPolicy, inherited: ToolPolicy
+        self,
+        data: Any,
+        entry: Json,
+        usage: ToolUsage,
+        recent: list[Cause],
+        in_force: ToolPolicy,
+        inherited: ToolPolicy,
+        default_scope: str,
     ) -> None:
         """`inherited` is what the tool's rules would be without this entry."""
         super().__init__(data)
@@ -102,7 +109,7 @@ class RulesForm(forms.Form):
         )
         self.settings = [self[name] for name in (*_SETTINGS, "window")]
         self.conditions = [self[name] for name in _CONDITIONS]
-        self.limit_forms = limit_forms(data, entry.get("limits", ()), usage)
+        self.limit_forms = limit_forms(data, entry.get("limits", ()), usage, default_scope)
         self.field_rows = self._field_rows(usage, in_force)
         self.error_rows = self._error_rows(shown.errors(usage, recent))
 

@@ -16,9 +16,9 @@ from console.views.settings.frame import lock_unless_owner, posted
 from console.views.tools.entry import Entry
 from console.views.tools.rules_form import RulesForm
 from fence.actions.policy.policies import set_policy
+from fence.core.guards import applies_to, is_paused
 from fence.core.jsontext import Json
 from fence.core.policy import Declared
-from fence.core.rule_warnings import applies_to
 from fence.core.tool_usage import suggestions
 from fence.errors import Refused, conflict
 from fence.models import Role, SeenTool
@@ -36,7 +36,7 @@ def tool(request: PageRequest, key: UUID) -> HttpResponse:
     declared, sent = Declared(**usage.declared), _sent(request)
     in_force = entry.merged(entry.rules, declared)
     recent = shown.recent_causes(row.tenant_id, row.name) if usage.errors else []
-    form = RulesForm(sent, entry.rules, usage, recent, in_force, entry.merged({}, declared))
+    form = RulesForm(sent, entry.rules, usage, recent, in_force, entry.merged({}, declared), entry.default_scope)
     query = f"?{urlencode({'agents': entry.agents})}" if entry.agents else ""
     context: dict[str, Any] = {"address": request.path + query}
     if form.is_valid():
@@ -53,7 +53,7 @@ def tool(request: PageRequest, key: UUID) -> HttpResponse:
         except Refused as refusal:
             form.add_refusal(refusal)
     lock_unless_owner(request, form, *form.limit_forms)
-    pauses = list(guards.pauses(row.tenant_id).filter(tool__in=("", row.name)))
+    pauses = [pause for pause in guards.pauses(row.tenant_id) if is_paused(row.name, [pause.tool])]
     warnings = context["warnings"] if "tried" in context else queries.warnings_about(row.tenant_id, policy)
     context |= {
         "tool": row,

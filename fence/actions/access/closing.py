@@ -1,5 +1,6 @@
 """Closing a tenant, and closing a person's account."""
 
+import unicodedata
 from uuid import UUID
 
 from django.contrib.auth.models import User
@@ -11,7 +12,6 @@ from fence import live
 from fence.actions.access import agents, announcements, members, tokens
 from fence.actions.notices import destinations
 from fence.actors import Actor
-from fence.core import jsontext
 from fence.core.types import State
 from fence.db.scope import across_tenants, acting_for, transaction_for
 from fence.errors import Refused, conflict, invalid
@@ -34,6 +34,7 @@ from fence.models import (
     Destination,
     Effect,
     Entry,
+    Fill,
     Finding,
     Invitation,
     LearningProgress,
@@ -52,6 +53,7 @@ from fence.models import (
     Tenant,
     Thread,
     Token,
+    Uncounted,
     Unsealed,
     Vote,
 )
@@ -62,7 +64,7 @@ from fence.queries import setup
 EMPTIED_AT_ONCE: tuple[type[TenantRow], ...] = (Member, Invitation, Destination, Delivery, AnalyzerSettings)
 # Workers may still be writing these when the tenant closes. Each needs an index that starts with the tenant.
 EMPTIED_BY_SWEEP: tuple[type[TenantRow], ...] = (
-    Proposal, AnalyzerUsage, Vote, Pause, Charge,
+    Proposal, AnalyzerUsage, Vote, Pause, Charge, Fill, Uncounted,
     SeenTool, AgentBaseline, Alert, LearningProgress,
 )  # fmt: skip
 KEPT: tuple[type[TenantRow], ...] = (
@@ -77,15 +79,12 @@ KEPT: tuple[type[TenantRow], ...] = (
 )  # fmt: skip
 
 _ABOUT_CALLS = (EntryKind.VERDICT, EntryKind.OUTCOME, EntryKind.RESOLUTION, EntryKind.DECISION, EntryKind.VOTE)
-_WHOLE_BUNDLE = {"format": "bundle", "payloads": True}  # an export's entry, when it has no period, cursor or limit
 
 
-def is_exported(tenant_id: UUID) -> bool:
-    """Whether a bundle of the whole ledger has been asked for since the last call, outcome or decision."""
-    ledger = Entry.objects.of(tenant_id).order_by("-id")
-    last = ledger.filter(kind__in=_ABOUT_CALLS).values_list("id", flat=True).first()
-    exports = ledger.filter(kind=EntryKind.EXPORT, id__gt=last or UUID(int=0)).values_list("body", flat=True)
-    return any(jsontext.loads_stored(bytes(body))["data"] == _WHOLE_BUNDLE for body in exports[:1_000])
+def is_exported(tenant: Tenant) -> bool:
+    """Whether a bundle of the whole ledger has been sent to its end, and has the last call, outcome and decision."""
+    later = Entry.objects.of(tenant.id).filter(kind__in=_ABOUT_CALLS, id__gt=tenant.exported or UUID(int=0))
+    return tenant.exported is not None and not later.exists()
 
 
 def close_tenant(actor: Actor, name: str) -> None:
@@ -94,12 +93,15 @@ def close_tenant(actor: Actor, name: str) -> None:
     tenant_id = actor.tenant_id
     with transaction_for(tenant_id):
         tenant = tokens.lock_owners(tenant_id)
-        if name.strip() != tenant.name.strip():
+        if _as_shown(name) != _as_shown(tenant.name):
             raise invalid("That is not the tenant's name.", "wrong_name")
         if Effect.objects.of(tenant_id).filter(state=State.RUNNING, lease_until__gt=Now()).exists():
             raise conflict("still_running", "An agent is running an action. Stop the agents, then export again.")
-        if not is_exported(tenant_id):
-            detail = "No audit bundle has been exported since the last call. Stop the agents, then download one."
+        if not is_exported(tenant):
+            detail = (
+                "No audit bundle has been exported since the last call, or its download broke off. "
+                "Stop the agents, then download one to its end."
+            )
             raise conflict("not_exported", detail)
         for key in AgentKey.objects.of(tenant_id).filter(revoked=None):
             agents.revoke_key(actor, key.agent_id, key.id)
@@ -117,6 +119,11 @@ def close_tenant(actor: Actor, name: str) -> None:
         Member.objects.of(tenant_id).delete()
         announcements.forget_spent(tenant_id)
         live.announce(live.tenant_group(tenant_id), "member.changed")
+
+
+def _as_shown(name: str) -> list[str]:
+    """A page shows any run of spaces as one, and an accent alike in both of its encodings."""
+    return unicodedata.normalize("NFC", name).split()
 
 
 def sweep_closed() -> None:

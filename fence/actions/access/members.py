@@ -12,7 +12,7 @@ from fence.db.scope import transaction_for
 from fence.errors import conflict
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
-from fence.models import Invitation, Member, Role, Token
+from fence.models import Invitation, Member, Role, Tenant, Token
 from fence.queries import approvers, listings, setup
 
 
@@ -26,11 +26,12 @@ class Changed:
 def add_member(actor: Actor, user: User, role: Role) -> Member:
     actor.require(Role.OWNER, "add a member")
     with transaction_for(actor.tenant_id):
-        tokens.lock_owners(actor.tenant_id)
+        tenant = tokens.lock_owners(actor.tenant_id)
         if Member.objects.of(actor.tenant_id).filter(user=user).exists():
             raise conflict("already_member", "That person is already a member of this tenant.")
         member = Member.objects.create(tenant_id=actor.tenant_id, user=user, role=role)
         _enter(actor, member, "added")
+        _end_waivers(tenant)
         return member
 
 
@@ -75,6 +76,7 @@ def _change(actor: Actor, member_id: str | UUID, role: Role | None, action: str)
         if was == Role.OWNER and not everyone.filter(role=Role.OWNER).exists():
             detail = "That would leave the tenant without an owner. Make someone else an owner, or close it."
             raise conflict("last_owner", detail)
+        _end_waivers(tenant)
         keeps = Role.values[Role.values.index(role) :] if role else []
         lost = list(Token.objects.of(tenant_id).filter(holder=person.holder, revoked=None).exclude(role__in=keeps))
         for token in lost:
@@ -90,6 +92,12 @@ def _change(actor: Actor, member_id: str | UUID, role: Role | None, action: str)
             announcements.tell_others(actor, entry_id, text, also=member.user_id)
         live.announce(live.tenant_group(tenant_id), "member.changed", user=str(member.user_id))
         return Changed(member, [] if role == Role.OWNER else _cancel_invitations(actor, person), revoked)
+
+
+def _end_waivers(tenant: Tenant) -> None:
+    """A waiver that enough members have made needless does not come back when one of them leaves."""
+    tenant.waived = approvers.waived(tenant)
+    tenant.save(update_fields=["waived"])
 
 
 def _cancel_invitations(actor: Actor, author: Actor) -> list[str]:

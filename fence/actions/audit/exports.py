@@ -1,17 +1,20 @@
 """Taking a copy of the ledger, which is itself entered in it."""
 
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from uuid import UUID
+
+from django.db.models import Q
 
 from fence.actors import Actor
 from fence.db.scope import acting_for, transaction_for
 from fence.errors import conflict, invalid
 from fence.ledger import bundle, checkpoints, entries, ocsf, reading, sealing, spreadsheet, tree
 from fence.ledger.kinds import EntryKind
-from fence.models import Link, Role
+from fence.models import Link, Role, Tenant
 
 # Name: the writer, its media type, and the end of its file's name.
 FORMATS = {
@@ -21,6 +24,8 @@ FORMATS = {
 }
 FIRST_CURSOR = "start"
 
+# A small bundle fits in a socket's buffer. This is how long a reader that has hung up is given to show it.
+_HANG_UP_SECONDS = 0.5
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{16})")
 _EARLIEST, _LATEST = datetime(1970, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
@@ -47,13 +52,14 @@ def start_export(actor: Actor, selection: Selection) -> Export:
     since, until = _check(selection)
     tenant_id = actor.tenant_id
     sealing.seal(tenant_id)
+    entry_id = None
     with transaction_for(tenant_id):
         start = _position_of(tenant_id, selection.cursor or FIRST_CURSOR)
         # A poll that finds nothing is not entered: its own entry would be news to the next poll, for ever.
         if selection.cursor is None or _has_news(tenant_id, start):
             asked = {"format": selection.format, "payloads": selection.payloads, "limit": selection.limit}
             period = {"since": since and entries.timestamp(since), "until": until and entries.timestamp(until)}
-            entries.append(actor, EntryKind.EXPORT, {**asked, **period, "cursor": selection.cursor})
+            entry_id = entries.append(actor, EntryKind.EXPORT, {**asked, **period, "cursor": selection.cursor})
     signed = checkpoints.sign(tenant_id)
     with acting_for(tenant_id):
         # A damaged ledger is exported past its last good checkpoint, so that a verifier can name the entry.
@@ -66,6 +72,8 @@ def start_export(actor: Actor, selection: Selection) -> Export:
         cursor = _cursor_at(tenant_id, stop)
     write, media_type, suffix = FORMATS[selection.format]
     count, lines = write(reading.Extract(tenant_id, start, stop, since, until, selection.payloads, signed))
+    if entry_id and selection == Selection():
+        lines = _noting_the_end(tenant_id, entry_id, count, lines)
     headers = {
         "Content-Type": media_type,
         "Content-Disposition": f'attachment; filename="acrfence-{datetime.now(UTC):%Y%m%d-%H%M%S}.{suffix}"',
@@ -75,6 +83,16 @@ def start_export(actor: Actor, selection: Selection) -> Export:
         "ACRFence-Cursor": cursor,
     }
     return Export(lines, headers)
+
+
+def _noting_the_end(tenant_id: UUID, entry_id: UUID, count: int, lines: Iterator[bytes]) -> Iterator[bytes]:
+    """Records that a whole bundle was sent, which closing the tenant needs. A broken stream never gets that far."""
+    for number, line in enumerate(lines, 1):
+        if number == count:
+            time.sleep(_HANG_UP_SECONDS)
+        yield line
+    with acting_for(tenant_id):
+        Tenant.objects.filter(Q(exported=None) | Q(exported__lt=entry_id), id=tenant_id).update(exported=entry_id)
 
 
 def _check(selection: Selection) -> tuple[datetime | None, datetime | None]:

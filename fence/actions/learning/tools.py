@@ -10,6 +10,7 @@ from fence.core.arguments.profile import Profile
 from fence.core.jsontext import Json
 from fence.core.tool_usage import ToolUsage
 from fence.core.types import Reason, State
+from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind
 from fence.models import SeenTool
 from fence.queries import threads, tools
@@ -17,6 +18,7 @@ from fence.vault import vault_of
 
 # Of one tool in one batch. Decrypting every call of a busy tool would cost much and show the same fields.
 _CALLS_OPENED = 100
+_PAYLOADS_OPENED = 5
 
 
 def learn_tools(tenant_id: UUID, batch: list[Json]) -> None:
@@ -50,6 +52,8 @@ def _add_calls(tenant_id: UUID, usage: ToolUsage, verdicts: list[Json]) -> None:
     for _, record in sorted(threads.call_records(tenant_id, written[-_CALLS_OPENED:]).items()):
         usage.add_fields(Profile.loads(record.profile))
         usage.declared = record.extras.get("declared", {})
+    for _, payload in sorted(payloads(tenant_id, written[-_PAYLOADS_OPENED:]).items()):
+        usage.add_arguments(payload.get("arguments") or {})
 
 
 def _add_outcomes(usage: ToolUsage, outcomes: list[Json]) -> None:

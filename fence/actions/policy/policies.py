@@ -7,7 +7,7 @@ from uuid import UUID
 from django.db.models import Max
 from django.utils import timezone
 
-from fence.actions import review_lifecycle
+from fence.actions import limit_fills, review_lifecycle
 from fence.actors import Actor
 from fence.core.arguments.profile import business_key
 from fence.core.jsontext import Json
@@ -50,6 +50,7 @@ def set_policy(actor: Actor, document: Json, *, replaces: int | None = None) -> 
         version = versions.create(tenant_id=tenant_id, version=latest + 1, document=text, author=actor.name)
         Tenant.objects.filter(id=tenant_id).update(policy_id=version.id)
         entries.append(actor, EntryKind.POLICY, {"policy": version.id, "version": version.version, **policy.document()})
+        limit_fills.plan(tenant_id, current, policy)
         review_lifecycle.close_lifted(tenant_id, policy)
         return version
 

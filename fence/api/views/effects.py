@@ -16,6 +16,7 @@ from fence.api.rest import AgentView, View, checked, page
 from fence.core.types import State
 from fence.ledger.entries import payloads
 from fence.queries import inbox, listings
+from fence.queries.globs import of_tool
 
 
 class Thread(Shape):
@@ -51,7 +52,7 @@ class Effect(EffectSummary):
 
 class EffectFilter(Paging):
     thread = serial_field(required=False)
-    tool = name_field(required=False, trim_whitespace=False)
+    tool = name_field(required=False, trim_whitespace=False, help_text="A name or a glob.")
     state = choice_field(State, required=False)
 
 
@@ -74,8 +75,9 @@ class EffectsView(View):
     @extend_schema(operation_id="list_effects", parameters=[EffectFilter], responses=page_of(EffectSummary))
     def get(self, request: Request) -> Response:
         query = checked(EffectFilter, request.query_params)
-        wanted = {name: query[name] for name in ("thread", "tool", "state") if name in query}
+        wanted = {name: query[name] for name in ("thread", "state") if name in query}
         rows = models.Effect.objects.of(self.actor.tenant_id).only(*listings.EFFECT_SUMMARY).filter(**wanted)
+        rows = rows.filter(of_tool(query.get("tool", "")))
         return page(rows, query, lambda found: EffectSummary(found, many=True).data)
 
 

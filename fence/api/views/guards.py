@@ -9,12 +9,13 @@ from fence.actions import pauses
 from fence.api.fields import Paging, Shape, name_field, note_field
 from fence.api.openapi import page_of
 from fence.api.rest import View, checked, page
+from fence.core.limits import PAGE_ROWS
 from fence.queries import guards, listings
 
 
 class NewPause(Shape):
     agent = serializers.UUIDField(required=False, allow_null=True, help_text="Without it, every agent.")
-    tool = name_field(required=False, trim_whitespace=False, help_text="An exact name. Without it, every tool.")
+    tool = name_field(required=False, trim_whitespace=False, help_text="A name or a glob. Without it, every tool.")
     note = note_field()
 
 
@@ -24,6 +25,16 @@ class Pause(Shape):
     tool = serializers.CharField(allow_blank=True)
     created = serializers.DateTimeField()
     paused_by = serializers.CharField()
+
+
+class PauseMade(Pause):
+    warnings = serializers.ListField(child=serializers.CharField(), help_text="If no tool that was called matches.")
+
+
+class LimitsQuery(Shape):
+    limit = serializers.IntegerField(
+        min_value=1, max_value=PAGE_ROWS, default=guards.SHOWN, help_text="The most scopes to list for each limit."
+    )
 
 
 class LimitUse(Shape):
@@ -39,11 +50,15 @@ class LimitUsage(Shape):
     max = serializers.CharField(source="limit.max")
     per = serializers.CharField(source="limit.per")
     within = serializers.IntegerField(source="limit.within", allow_null=True)
-    busiest = LimitUse(many=True, help_text=f"Among the scopes of its newest {guards.NEWEST_CHARGES} charges.")
+    busiest = LimitUse(many=True, help_text="The scopes that have used most of it, the fullest first.")
+    scopes = serializers.IntegerField(help_text="How many scopes have used some of it.")
+    partial = serializers.BooleanField(help_text="Whether `busiest` leaves some of them out.")
+    counting = serializers.BooleanField(help_text="Earlier effects are still being counted, and calls wait for that.")
+    uncounted = serializers.IntegerField(help_text="Earlier effects that are left out, as erased or unreadable.")
 
 
 class Limits(Shape):
-    results = LimitUsage(many=True)
+    results = LimitUsage(many=True, help_text="The fullest first.")
 
 
 class PausesView(View):
@@ -52,13 +67,12 @@ class PausesView(View):
         rows = guards.pauses(self.actor.tenant_id)
         return page(rows, checked(Paging, request.query_params), lambda found: Pause(found, many=True).data)
 
-    @extend_schema(operation_id="pause", request=NewPause, responses={201: Pause})
+    @extend_schema(operation_id="pause", request=NewPause, responses={201: PauseMade})
     def post(self, request: Request) -> Response:
         """For a reviewer. Replays and reports still work."""
         said = checked(NewPause, request.data)
-        return Response(
-            Pause(pauses.pause(self.actor, said.get("agent"), said.get("tool", ""), said["note"])).data, 201
-        )
+        made = pauses.pause(self.actor, said.get("agent"), said.get("tool", ""), said["note"])
+        return Response({**Pause(made).data, "warnings": guards.warnings_about(made)}, 201)
 
 
 class PauseView(View):
@@ -70,7 +84,8 @@ class PauseView(View):
 
 
 class LimitsView(View):
-    @extend_schema(operation_id="list_limits", responses=Limits)
+    @extend_schema(operation_id="list_limits", parameters=[LimitsQuery], responses=Limits)
     def get(self, request: Request) -> Response:
-        tenant_id = self.actor.tenant_id
-        return Response(Limits({"results": guards.usage(tenant_id, listings.current_policy(tenant_id))}).data)
+        tenant_id, most = self.actor.tenant_id, checked(LimitsQuery, request.query_params)["limit"]
+        found = guards.usage(tenant_id, listings.current_policy(tenant_id), most=most)
+        return Response(Limits({"results": found}).data)

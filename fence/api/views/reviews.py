@@ -15,7 +15,7 @@ from fence.api.agent.replies import PriorEffect
 from fence.api.fields import AnyJson, Paging, Shape, choice_field, name_field, note_field
 from fence.api.openapi import page_of
 from fence.api.rest import AgentView, AttestationAuthentication, BearerAuthentication, View, checked, page
-from fence.core import limits
+from fence.core import guards, limits
 from fence.core.jsontext import Json
 from fence.core.messages import for_user
 from fence.core.types import DECISIONS, Reason, ReviewState
@@ -48,6 +48,9 @@ class Review(ReviewSummary):
     url = serializers.CharField()
     arguments = AnyJson(help_text="Of the held call, masked. Null once erased.")
     grounds = ReviewGround(many=True)
+    problems = serializers.ListField(child=serializers.CharField(), help_text="Why a rule could not be applied.")
+    amounts_to_state = serializers.ListField(child=serializers.CharField(), help_text="Paths that a limit cannot read.")
+    amounts = serializers.DictField(child=serializers.CharField(), help_text="By path, what an approver last stated.")
     for_user = serializers.CharField(help_text="Why the call was stopped, fit to show an end user.")
     caller_may_fork = serializers.BooleanField()
     denial_message = serializers.CharField(allow_blank=True)
@@ -72,6 +75,9 @@ class Decision(Shape):
     effect = serializers.UUIDField(required=False, allow_null=True, help_text="With `replay`: by default the oldest.")
     result = AnyJson(required=False, help_text="With `replay` of an unknown outcome: what the action returned.")
     message = note_field()
+    amount = AnyJson(
+        required=False, help_text="With `approve`, for `amounts_to_state`: a number, or an object by path."
+    )
 
 
 def find(caller: Actor | Attested, review_id: str | UUID) -> models.Review:
@@ -88,10 +94,14 @@ def present(caller: Actor | Attested, review: models.Review) -> dict[str, Json]:
         grounds.setdefault(ground.reason, []).extend([] if ground.slot is None else [str(ids[ground.slot])])
     priors = listings.priors(review.tenant_id, review.slots, limits.PRIOR_EFFECTS)
     reason = Reason.DENIED if review.state == ReviewState.DENIED else Reason(review.reason)
+    payload = payloads(review.tenant_id, [review.entry_id]).get(review.entry_id, {})
     shown = {
         **ReviewSummary(review).data,
         "url": listings.review_url(review.id),
-        "arguments": payloads(review.tenant_id, [review.entry_id]).get(review.entry_id, {}).get("arguments"),
+        "arguments": payload.get("arguments"),
+        "problems": guards.problems_in(payload),
+        "amounts_to_state": guards.amounts_to_state(payload),
+        "amounts": review.amounts,
         "grounds": [{"reason": reason, "effects": effects} for reason, effects in grounds.items()],
         "prior": PriorEffect(priors, many=True).data,
         "for_user": for_user(reason, review.tool, (prior.tool for prior in priors)),

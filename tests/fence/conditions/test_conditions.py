@@ -10,6 +10,7 @@ from fence.errors import Refused
 from fence.policy_text import read_policy, write_policy
 
 ITEMS = {"items": [{"price": Decimal("0.1"), "gift": True}, {"price": "0.2", "gift": False}]}
+DIGEST = "private1:" + "0a" * 16
 
 
 def condition(text, arguments):
@@ -59,6 +60,24 @@ def condition(text, arguments):
         ("string(args.a) == '1000'", {"a": Decimal("1.0e3")}, True),
         ("args.at < '09:00' && args.name < 'M'", {"at": "08:30", "name": "Kim"}, True),
         ("args.tags.all(tag, tag == null)", {"tags": [None]}, True),
+        ("args.amount > args.balance", {"amount": "$1,500", "balance": "$900"}, True),
+        ("args.at >= '2026-01-01T00:00:00Z'", {"at": "2025-12-31T20:00:00-05:00"}, True),
+        ("args.at >= '2026-01-01T00:00:00Z'", {"at": "2026-01-01 08:59:59.5 +0900"}, False),
+        ("args.at > '2026-01-01T10:00'", {"at": "2026-01-01 11:00:00"}, True),
+        ("args.at > '2026-01-01'", {"at": "2026-01-02t00:00:00z"}, True),
+        ("args.at == '2026-01-01T00:00:00Z'", {"at": "2026-01-01T01:00:00.000+01:00"}, True),
+        ("args.at in ['2026-01-01 00:00 UTC']", {"at": "2026-01-01T01:00+01:00"}, True),
+        ("args.at < '06:00Z'", {"at": "23:30-05:00"}, True),
+        ("args.month < '2026-10'", {"month": "2026-09"}, True),
+        ("args.items.exists(i, i.price > 500)", {"items": [{}, {"price": "a lot"}, {"price": 501}]}, True),
+        ("args.items.all(i, i.price < 500)", {"items": [{}, {"price": 501}, {}]}, False),
+        ("args.a.exists(b, b.exists(c, c > 1))", {"a": [None, ["x", 2]]}, True),
+        ("args.to.exists(to, to.matches('^x'))", {"to": ["\ud800", "x"]}, True),
+        ("args.items.exists(i, i > 1)", {"items": [2] + [0] * 5000}, True),
+        ("args.items.exists(i, i > 1) || !args.items.all(i, i > 1)", {"items": []}, False),
+        ("has(args.iban) && args.iban != null", {"iban": DIGEST}, True),
+        ("args.iban == 'x' && args.amount > 5", {"iban": DIGEST, "amount": 5}, False),
+        ("args.iban == 'x' || args.amount > 5", {"iban": DIGEST, "amount": 6}, True),
     ],
 )
 def test_what_a_condition_comes_to(text, arguments, met):
@@ -74,7 +93,16 @@ def test_what_a_condition_comes_to(text, arguments, met):
         ("args.amount > 1000", {"amount": None}, "needs a number"),
         ("args.amount > 1000", {"amount": Decimal("1e999999")}, "needs a number"),
         ("args.amount > 1000", {"amount": Decimal("1e-50")}, "too many digits"),
-        ("args.amount > args.balance", {"amount": "$1,500", "balance": "$900"}, "needs a number, and text"),
+        ("args.amount > args.balance", {"amount": "1.5k", "balance": "900"}, "needs a number, and text"),
+        ("args.at >= '2026-01-01T00:00:00Z'", {"at": "2025-12-31T20:00:00"}, "time zone"),
+        ("args.at >= '2026-01-01'", {"at": "2025-12-31T20:00:00-05:00"}, "time zone"),
+        ("args.at < '09:00'", {"at": "12:00+09:00"}, "time zone"),
+        ("args.at < '2026-01-01'", {"at": "yesterday"}, "needs a number"),
+        ("args.at < '2026-01-01'", {"at": "2025-13-45"}, "needs a number"),
+        ("args.items.exists(i, i.price > 500)", {"items": [{"price": 1}, {}]}, 'no field "price"'),
+        ("args.items.all(i, i.price < 500)", {"items": [{}, {"price": 1}]}, 'no field "price"'),
+        ("args.items.exists_one(i, i.price > 500)", {"items": [{"price": 501}, {}]}, 'no field "price"'),
+        ("size(args.items.filter(i, i.price > 500)) > 0", {"items": [{"price": 501}, {}]}, 'no field "price"'),
         ("args.to in ['Mallory', 'Eve']", {"to": ["Mallory"]}, "cannot compare a list with text"),
         ("args.to == 'Mallory'", {"to": ["Mallory"]}, "cannot compare a list with text"),
         ("args.urgent", {"urgent": "hunter2"}, "True or false"),
@@ -91,6 +119,22 @@ def test_a_condition_that_cannot_be_worked_out_says_why_without_a_value(text, ar
 
     assert found.met is None
     assert problem in found.problem and "hunter2" not in found.problem
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "args.x == 'a'", "args.x != 'a'", "args.x in ['a']", "'a' in args.x", "args.x < 'm'", "args.x > 5", "args.x",
+        "args.x.startsWith('RU')", "'RU'.contains(args.x)", "args.x.matches('a')", "args.x.lowerAscii() == 'a'",
+        "size(args.x) > 3", "string(args.x) == 'a'", "int(args.x) == 1", "has(args.x.iban)", "args.x.iban == 'a'",
+        "args.x[0] == 'a'", "args.x.exists(i, i == 'a')", "{'a': true}[args.x]", "[args.x] == ['a']", "args.x + 1 > 2",
+        "args.exists(name, args[name] == 'a')", "args.x ? true : false", "args.x in {'a': 1}",
+    ],
+)  # fmt: skip
+def test_no_operator_takes_a_private_digest_for_its_value(text):
+    found = condition(text, {"x": DIGEST})
+
+    assert (found.met, "is private" in found.problem) == (None, True)
 
 
 def test_a_condition_names_the_fields_that_it_reads():

@@ -1,30 +1,18 @@
 """Conditions, limits, policy for each agent, and pauses."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import pytest
 from django.db.models import F
 
 from fence.db.scope import acting_for
-from fence.ledger.entries import payloads
-from fence.models import Charge
+from fence.models import Charge, PolicyVersion, Tenant
+from tests.fence.actions.learning.learning import learn
+from tests.fence.api.guards.helpers import cap, paying, shown, used
 from tests.support.wire import Admin, Agent, over_http, said
-
-
-def paying(amount, to="Bob"):
-    return {"to": to, "amount": amount}
-
-
-def cap(owner, most=1000, **limit):
-    owner.policy(pay={"limits": [{"sum": "amount", "max": most, **limit}]})
-
-
-def shown(owner):
-    """The payload of the newest verdict."""
-    with acting_for(owner.tenant_id):
-        [payload] = payloads(owner.tenant_id, [owner.entries("kind=verdict")[-1]["id"]]).values()
-    return payload
 
 
 def test_conditions_hold_or_block_and_are_recorded(owner, agent):
@@ -120,8 +108,8 @@ def test_a_period_slides_and_two_periods_share_their_charges(owner, agent):
     agent.do("pay", paying(5), thread="a")
     assert said(agent.ask("pay", paying(1), thread="b")) == "hold over_limit"
     assert [limit["busiest"] for limit in owner.get("/limits")["results"]] == [
-        [{"name": "", "used": "5", "left": "5"}],
         [{"name": "", "used": "15", "left": "0"}],
+        [{"name": "", "used": "5", "left": "5"}],
     ]
 
 
@@ -137,8 +125,7 @@ def test_a_limit_for_each_customer_crosses_agents_tools_and_spellings(owner, age
     assert said(other.ask("coupon_large", {"customer": "C-2"})) == "execute new"
 
 
-def test_a_new_limit_starts_empty_and_an_edited_one_keeps_its_charges(owner, agent):
-    agent.do("pay", paying(5000))
+def test_an_edited_limit_keeps_its_charges(owner, agent):
     cap(owner)
     agent.do("pay", paying(900), thread="a")
     held = agent.ask("pay", paying(200), thread="b")
@@ -156,6 +143,65 @@ def test_an_agents_own_policy_stands_over_the_tenants(owner):
 
     assert said(owner.agent("staging-1").ask("pay", paying(50))) == "execute new"
     assert said(owner.agent("production").ask("pay", paying(50))) == "hold approval_required"
+
+
+def test_an_agents_own_limit_is_not_used_up_by_others(owner):
+    tools, own = ({"pay": {"limits": [{"sum": "amount", "max": most}]}} for most in (1000, 100))
+    owner.send("PUT", "/policy", {"tools": tools}).ok()
+    first, second = owner.agent("trial-1"), owner.agent("trial-2")
+    owner.agent("production").do("pay", paying(900))
+    first.do("pay", paying(30))
+
+    owner.send("PUT", "/policy", {"tools": tools, "agents": {"trial-*": {"tools": own}}}).ok()
+
+    assert said(second.ask("pay", paying(100))) == "execute new"
+    assert said(first.ask("pay", paying(71), thread="a")) == "hold over_limit"
+    assert said(first.ask("pay", paying(70), thread="b")) == "execute new"
+
+
+def test_an_agents_limit_that_was_stored_without_a_scope_stays_shared(owner):
+    stored = {"tools": {}, "agents": {"trial-*": {"tools": {"pay": {"limits": [{"max": 1}]}}}}}
+    with acting_for(owner.tenant_id):
+        row = PolicyVersion.objects.create(tenant_id=owner.tenant_id, version=1, document=json.dumps(stored))
+        Tenant.objects.filter(id=owner.tenant_id).update(policy_id=row.id)
+    owner.agent("trial-1").do("pay", paying(1))
+    assert said(owner.agent("trial-2").ask("pay", paying(1))) == "hold over_limit"
+
+    owner.send("PUT", "/policy", {"agents": owner.get("/policy")["agents"]}).ok()
+
+    assert said(owner.agent("trial-3").ask("pay", paying(1))) == "hold over_limit"
+
+
+def test_the_fullest_limits_and_scopes_come_first_however_long_ago_they_were_charged(owner, agent):
+    owner.policy(mail={"limits": [{"max": 9}]}, pay={"limits": [{"sum": "amount", "max": 100, "per": "args.to"}]})
+    agent.do("pay", paying(100, "Kim"))
+    agent.do("pay", paying(100, "Dan"), thread="failed", then="failed")
+    for number in range(201):
+        agent.ask("pay", paying(1, f"payee {number % 12}"), thread=str(number))
+
+    full, unused = owner.get("/limits")["results"]
+
+    assert full["busiest"][0] == {"name": "Kim", "used": "100", "left": "0"}
+    assert (len(full["busiest"]), full["scopes"], full["partial"]) == (10, 13, True)
+    assert (unused["tool"], unused["partial"]) == ("mail", False)
+    assert owner.get("/limits?limit=13")["results"][0]["partial"] is False
+
+
+def test_an_agent_is_listed_only_under_the_limits_that_it_is_held_to(owner):
+    tools, own = ({"pay": {"limits": [{"max": most, "per": "agent"}]}} for most in (2, 9))
+    owner.send("PUT", "/policy", {"tools": tools, "agents": {"bulk": {"tools": own}}}).ok()
+    for name in ("bulk", "plain"):
+        owner.agent(name).do("pay", paying(1))
+
+    assert used(owner) == {"plain": "1"}
+
+
+def test_calls_without_the_field_share_one_allowance(owner, agent):
+    owner.policy(coupon={"limits": [{"max": 1, "per": "args.customer", "over": "block"}]})
+    owner.decide(agent.ask("coupon", {"percent": 5}), "approve").ok()
+    agent.do("coupon", {"percent": 5})
+
+    assert said(agent.ask("coupon", {"percent": 10}, thread="next")) == "block over_limit"
 
 
 def test_an_agents_new_business_key_applies_to_its_earlier_effects(owner):
@@ -218,6 +264,44 @@ def test_a_paused_tool_stops_for_every_agent_and_is_paused_once(owner, agent):
     assert len(ids) == 1
     assert [said(agent.ask(tool, paying(1))) for tool in ("pay", "mail")] == ["block paused", "execute new"]
     assert owner.send("POST", "/pauses", {}).refusal == (400, "invalid_request")
+
+
+GLOBS = {
+    "stripe_*": ["stripe_pay", "stripe_refund"],
+    "*_pay": ["stripe_pay"],
+    "stripe_???": ["stripe_pay"],
+    "stripe_[q-s]*": ["stripe_refund"],
+    "stripe_[!p]*": ["stripe_refund"],
+    "a[[]1]": ["a[1]"],
+    "a[1]": ["a[1]"],
+    "Stripe.*": [],
+    "[z-a]*": [],
+    "[": [],
+}
+
+
+def test_a_glob_names_the_same_tools_in_a_pause_and_in_a_filter(owner, agent):
+    tools = ["stripe_pay", "stripe_refund", "a[1]"]
+    for tool in tools:
+        agent.do(tool, {}, thread=tool)
+    for number, (glob, matched) in enumerate(GLOBS.items()):
+        query = urlencode({"tool": glob})
+        assert {entry["data"]["tool"] for entry in owner.entries(f"kind=verdict&{query}")} == {*matched}, glob
+        assert {effect["tool"] for effect in owner.get(f"/effects?{query}")["results"]} == {*matched}, glob
+        pause = owner.send("POST", "/pauses", {"tool": glob}).ok()
+        answers = {tool: said(agent.ask(tool, {}, thread=f"{tool} {number}")) for tool in tools}
+        assert [tool for tool in tools if answers[tool] == "block paused"] == matched, glob
+        owner.send("DELETE", f"/pauses/{pause['id']}").ok()
+
+
+def test_a_pause_that_matches_no_tool_says_so(owner, agent):
+    agent.do("stripe_refund", paying(1))
+    learn(owner.tenant_id)
+
+    slip, meant = (owner.send("POST", "/pauses", {"tool": tool}).ok() for tool in ("Stripe_refund", "stripe_*"))
+
+    assert slip["warnings"] == ["`Stripe_refund` matches no tool that has been called. Did you mean `stripe_refund`?"]
+    assert meant["warnings"] == []
 
 
 def test_racing_payments_on_two_nodes_keep_to_a_limit(db, live, start_server):

@@ -18,10 +18,7 @@ WHERE relkind = 'r' AND relname LIKE 'fence%'
 
 
 class _Channel:
-    """A blind thread that posts to one channel. Each message has 10 words, and shares one with any other.
-
-    Words are compared by short hashes, which sometimes collide. Two words of ten still leave two messages apart.
-    """
+    """A blind thread that posts to one channel. Each message has 8 words, and shares one with any other."""
 
     def __init__(self, fence: Fence) -> None:
         self._fence, self._name, self._chance = fence, str(uuid4()), random.Random(0)
@@ -36,7 +33,7 @@ class _Channel:
 
     def _step(self) -> None:
         with self._fence.thread(self._name):
-            self._post("general", " ".join(["update", *(self._word() for _ in range(9))]))
+            self._post("general", " ".join(["update", *(self._word() for _ in range(7))]))
 
     def __call__(self, count: int) -> list[float]:
         return cases.timed(self._step, count)

@@ -9,8 +9,11 @@ from console.presenters import drawing, history
 from console.presenters.story import story_of
 from console.tenancy import PageRequest, page, url
 from fence.actions.audit.erasure import Erased, erase_thread
+from fence.core import limits
+from fence.errors import Refused
 from fence.models import Role
 from fence.queries import threads as queries
+from fence.queries.erasure import holds_on
 
 _CALLS = 100
 _CALLS_IN_THE_STORY = 1_000
@@ -39,6 +42,9 @@ def thread(request: PageRequest, key: int) -> HttpResponse:
         "drawing": drawing.draw(drawn),
         "story": story_of(told, whole=len(newest) < _CALLS_IN_THE_STORY),
         "joined": joined[:20],
+        "copies": joined.count(),
+        "holds": list(holds_on(found)),
+        "note_characters": limits.NOTE_CHARACTERS,
         "owner": request.actor.may(Role.OWNER),
     }
     return render(request, "console/thread.html", context)
@@ -46,7 +52,14 @@ def thread(request: PageRequest, key: int) -> HttpResponse:
 
 @page(Role.OWNER, methods=("POST",))
 def erase(request: PageRequest, key: int) -> HttpResponse:
-    if erase_thread(request.actor, key) == Erased():
+    try:
+        erased = erase_thread(request.actor, key)
+    except Refused as refusal:
+        if refusal.code != "legal_hold":
+            raise
+        messages.error(request, str(refusal))
+        return redirect(url(request, "thread", key))
+    if erased == Erased():
         messages.info(request, "This thread had nothing left to erase.")
     else:
         messages.success(request, "The thread's arguments, results and notes were erased. Repeats are still stopped.")

@@ -41,6 +41,8 @@ def _attempt(
             caller.lock()  # The policy was a guess. This starts again if it was the wrong one.
             raise invalid(f"{request.tool} was not run: {error}", "limit_exceeded") from None
     reading = readings[rules]
+    if reading.survey.traces:  # Its secrets may be on record, which a guess does not foresee.
+        caller.may_guess = False
     keys = [reading.key] if reading.key else []
     # Business keys and one-time credentials cross threads, so each has a lock of its own.
     crossing = [*keys, *(credential.fingerprint for credential in reading.spends if credential.one_time)]

@@ -30,6 +30,7 @@ from fence.queries import listings
 from fence.store import reads, writes
 from fence.store.charges import stage_return
 from fence.store.claims import masked, secrets_of, stage_claims
+from fence.store.traces import open_traces, traces_of
 from fence.vault import vault_of
 
 
@@ -104,9 +105,9 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
         data["cause"] = {
             name: value for name, value in asdict(report.cause).items() if value and name != "message"
         } or None
-        known = {*effect.known, *secrets}
-        shown = {"context": report.context.masked(known), "message": message.masked(known)[: limits.CAUSE_CHARACTERS]}
-        payload = None if effect.erased else {"result": survey.masked(known), **{k: v for k, v in shown.items() if v}}
+        known, quoted = {*effect.known, *secrets}, open_traces(agent.tenant_id, answer_id, effect.traces)
+        shown = {"context": report.context.masked(known, quoted), "message": message.masked(known, quoted)[: limits.CAUSE_CHARACTERS]}
+        payload = None if effect.erased else {"result": survey.masked(known, quoted), **{k: v for k, v in shown.items() if v}}
         entries.stage(batch, agent, entries.Draft(EntryKind.OUTCOME, data, payload, at=effect.now))
         # Only a failure, or news of an effect that was unknown, can leave a review with nothing to decide.
         was_running = before.at(effect.now, effect.lease_until) is State.RUNNING
@@ -240,7 +241,8 @@ def _settle_by(
         effect.result = vault.encrypt(jsontext.dumps(result), "result", effect.id)
     effect.save(update_fields=["state", "result", "may_land"])
     stage_claims(batch, actor.tenant_id, secrets_of(effect.slot, secrets_in(result, vault.fingerprint_key)))
-    payload = masked(actor.tenant_id, words | {"result": None if effect.arguments is None else result})
+    kept = words | {"result": None if effect.arguments is None else result}
+    payload = masked(actor.tenant_id, kept, traces_of(actor.tenant_id, effect.holder))
     entries.stage(batch, actor, entries.Draft(EntryKind.RESOLUTION, _subject(effect) | {"source": source}, payload))
     batch.run()
     review_lifecycle.close_about(effect)

@@ -47,6 +47,7 @@ from fence.store import reads, writes
 from fence.store.charges import stage_charges
 from fence.store.claims import claims_of, stage_claims
 from fence.store.codecs import ThreadRow
+from fence.store.traces import stage_secrets
 from fence.vault import vault_of
 
 
@@ -198,6 +199,8 @@ def _give_answer(batch: sql.Batch, decided: DecidedCall, effect_id: UUID, entry_
         writes.stage_thread(batch, named.id, named.effects + decision.opens_effect, thread, shapes)
     answer = new_answer(str(decided.answer_id), slot, call, decision, carried)
     writes.stage_answer(batch, agent.tenant_id, named.id, answer, decision.reason, call)
+    if decision.verdict is Verdict.EXECUTE:
+        stage_secrets(batch, agent.tenant_id, decided.answer_id, slot, decided.reading.survey, decided.locked.known)
     after = named._replace(effects=named.effects + decision.opens_effect, shapes=shapes or named.shapes)
     reads.expect_call(decided.locked, after, answer, decision.reason, call, decided.reading.claims)
     return {"receipt": decided.caller.vault.receipt(agent.agent_id, decided.answer_id), **details}
@@ -222,7 +225,8 @@ def _open_effect(
     stage_charges(batch, decided.agent.tenant_id, decided.agent.agent_id, named.id, slot, call.charges, now)
     if decided.decision.keeps_key_of:
         writes.stage_key_passed_on(batch, decided.decision.keeps_key_of)
-    reads.expect_report(decided.locked, effect, decided.answer_id, decided.reading.claims)
+    if not decided.reading.survey.traces:  # Otherwise the report must read them.
+        reads.expect_report(decided.locked, effect, decided.answer_id, decided.reading.claims)
     return effect.filled_key, filing.new_shapes
 
 

@@ -22,6 +22,7 @@ class EntryKind(StrEnum):
     EXPORT = "export"
     INVITATION = "invitation"
     KEY = "key"
+    LEGAL_HOLD = "legal_hold"
     MEMBER = "member"
     PAUSE = "pause"
     POLICY = "policy"

@@ -1,6 +1,6 @@
 from fence.models.analyzer import AnalyzerSettings, AnalyzerUsage, Finding, Proposal
 from fence.models.announcements import Announcement
-from fence.models.audit import Checkpoint, CheckpointKey, Node, Tally
+from fence.models.audit import Checkpoint, CheckpointKey, LegalHold, Node, Tally
 from fence.models.effects import Answer, Claim, Effect, Thread
 from fence.models.guards import Charge, Fill, Pause, Uncounted
 from fence.models.invitations import Invitation
@@ -32,6 +32,7 @@ __all__ = [
     "Finding",
     "Invitation",
     "LearningProgress",
+    "LegalHold",
     "Link",
     "Member",
     "Node",

@@ -1,9 +1,10 @@
-"""What is derived from the chain: its tree, its signed head, and counts."""
+"""What is derived from the chain: its tree, its signed head, and counts. And legal holds."""
 
 from django.db import models
 from django.utils import timezone
 
-from fence.models.base import TenantRow
+from fence.ids import new_id
+from fence.models.base import TenantRow, reference
 
 
 class Node(TenantRow):
@@ -37,6 +38,19 @@ class CheckpointKey(TenantRow):
 
     class Meta:
         indexes = (models.Index(name="checkpointkey_by_tenant", fields=("tenant", "id")),)
+
+
+class LegalHold(TenantRow):
+    """Keeps a thread from being erased. Releasing it deletes the row; the ledger keeps both."""
+
+    id = models.UUIDField(primary_key=True, default=new_id)
+    thread = reference("fence.Thread")
+    thread_id: int
+    created = models.DateTimeField(default=timezone.now)
+    placed_by = models.TextField()
+
+    class Meta:
+        constraints = (models.UniqueConstraint(name="legalhold_once", fields=("tenant", "thread")),)
 
 
 class Tally(TenantRow):

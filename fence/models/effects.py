@@ -93,6 +93,7 @@ class Answer(TenantRow):
     turn = models.BigIntegerField(null=True, help_text="The innermost.")
     mark = models.BigIntegerField(null=True, help_text="A digest of how an adapter knows the call in a model's input.")
     connection = models.BigIntegerField(null=True, help_text="A digest of the name of the proxy's client connection.")
+    traces = models.BinaryField(null=True, help_text="Encrypted. They find the call's secrets in its report.")
 
     class Meta:
         indexes = (

@@ -7,6 +7,7 @@ from uuid import UUID
 from fence.core.jsontext import Json
 from fence.core.secrets.credentials import Credential, pieces_in
 from fence.core.secrets.masking import mask_value, secrets_in
+from fence.core.secrets.traces import Traces
 from fence.db.sql import Batch
 from fence.models import Claim
 from fence.store import reads
@@ -43,7 +44,7 @@ def _claim(slot: int, digest: str, kind: str, path: str = "") -> ClaimRow:
     return {"slot": slot, "digest": digest, "kind": kind, "path": json.dumps(path)}
 
 
-def masked(tenant_id: UUID, words: Json) -> Json:
+def masked(tenant_id: UUID, words: Json, quoted: Traces | None = None) -> Json:
     """What a person wrote, without the secrets that it shows by their form or that an effect has used."""
     key = vault_of(tenant_id).fingerprint_key
-    return mask_value(words, key, reads.known(tenant_id, pieces_in(words, key)) | secrets_in(words, key))
+    return mask_value(words, key, reads.known(tenant_id, pieces_in(words, key)) | secrets_in(words, key), quoted)

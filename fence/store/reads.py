@@ -70,6 +70,7 @@ SELECT {_COMMON}, slot, thread_id, tool, state, holder, attempts, result IS NOT 
        arguments IS NULL AS erased, extract(epoch FROM lease_until)::float8 AS lease_until,
        (SELECT NOT replayed AND slot = e.slot FROM fence_answer WHERE id = %(answer)s) AS permitted,
        (SELECT report IS NOT NULL FROM fence_answer WHERE id = %(answer)s) AS reported,
+       (SELECT traces FROM fence_answer WHERE id = %(answer)s),
        (SELECT agent_id = %(agent)s FROM fence_thread WHERE id = e.thread_id) AS own
 FROM fence_effect e WHERE id = %(effect)s AND tenant_id = %(tenant)s FOR NO KEY UPDATE OF e
 """
@@ -173,7 +174,7 @@ def expect_report(locked: LockedThread, effect: Effect, answer_id: UUID, claimed
     row: guesses.Row = {name: locked.row[name] for name in ("now", "key_is_live", "policy_id")} | {"known": []}
     row |= {"slot": effect.slot, "thread_id": effect.slot >> NUMBER_BITS, "tool": effect.tool, "state": effect.state}
     row |= {"holder": answer_id, "attempts": 1, "has_result": False, "erased": False}
-    row |= {"permitted": True, "reported": False, "own": True}
+    row |= {"permitted": True, "reported": False, "traces": None, "own": True}
     row["lease_until"] = datetime.fromtimestamp(effect.lease_until, UTC).timestamp()  # to the microsecond, as stored
     # Near the lease's end, a guessed time could show as running an effect that another call has found unknown.
     until = effect.lease_until - guesses.LATE_SECONDS

@@ -1,6 +1,9 @@
 """Arguments that are sent only as a digest still match, and never reach the fence."""
 
+import html
+import json
 from decimal import Decimal
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -73,3 +76,16 @@ def test_a_digest_depends_on_the_key_and_the_value_but_not_on_how_it_is_written(
     assert one == privacy.digest(b"k", {"b": [Decimal("0.50")], "a": 5.0})
     others = [privacy.digest(b"j", {"a": 5, "b": [0.5]}), privacy.digest(b"k", {"a": "5", "b": [0.5]})]
     assert one not in others
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [json.dumps, lambda text: json.dumps(json.dumps(text)), repr, quote_plus, lambda text: html.escape(json.dumps(text))],
+)
+def test_a_private_value_is_hidden_inside_escapes_and_comes_back_as_it_was_written(quoted):
+    arguments = {"person": {"name": 'Zoë "Z" O\'Canary/\n', "number": 78051120}}
+    result = [f"Enrolled {quoted(arguments['person']['name'])} as 78051120.", 78051120, 7]
+    stored = privacy.Private(b"k", ["person"], arguments).hide(result)
+
+    assert ("Canary" in str(stored), "78051120" in str(stored), stored[2]) == (False, False, 7)
+    assert privacy.Private(b"k", ["person"], arguments).restore(stored) == result

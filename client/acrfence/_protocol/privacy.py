@@ -5,8 +5,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 
 from acrfence._errors import ConfigurationError
+from acrfence._protocol.spellings import spellings
 from acrfence._values import exact_json
 from acrfence._values.exact_json import Json
 
@@ -25,17 +27,29 @@ class Private:
             raise ConfigurationError("A tool with private= needs ACRFENCE_DIGEST_KEY, a secret of your own.")
         values = {name: arguments[name] for name in names if arguments.get(name) is not None}
         self.digests = {name: digest(key, value) for name, value in values.items()}
-        self._hidden = {text: digest(key, text) for text in _texts(values) if len(text) >= _SOUGHT_CHARACTERS}
-        self._texts = {hidden: text for text, hidden in self._hidden.items()}
-        self._values = {self.digests[name]: value for name, value in values.items()}
-        self._sought = re.compile("|".join(map(re.escape, sorted(self._hidden, key=len, reverse=True))) or "(?!)")
+        self._key = key
+        self._quotable = {leaf for leaf in _leaves(values) if len(str(leaf)) >= _SOUGHT_CHARACTERS}
+        self._values = {digest(key, leaf): leaf for leaf in self._quotable if isinstance(leaf, int)}
+        self._values |= {self.digests[name]: value for name, value in values.items()}
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        """Longest first. Each has a digest of its own, so a replay gives back the very escapes that the tool wrote."""
+        return sorted({each for leaf in self._quotable for each in spellings(str(leaf))}, key=len, reverse=True)
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {digest(self._key, text): text for text in self._spellings}
 
     def hide(self, value: Json) -> Json:
         if isinstance(value, str):
-            return self._sought.sub(lambda found: self._hidden[found[0]], value)
+            quoted = "|".join(re.escape(text) for text in self._spellings if text in value)
+            return re.sub(quoted, lambda found: digest(self._key, found[0]), value) if quoted else value
         if isinstance(value, Mapping):
             return {self.hide(name): self.hide(item) for name, item in value.items()}
-        return [self.hide(item) for item in value] if isinstance(value, list) else value
+        if isinstance(value, list):
+            return [self.hide(item) for item in value]
+        return digest(self._key, value) if type(value) is int and value in self._quotable else value
 
     def restore(self, value: Json) -> Json:
         if isinstance(value, str):
@@ -66,9 +80,10 @@ def _canonical(value: Json) -> str:
     return exact_json.dumps(value).decode()
 
 
-def _texts(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
+def _leaves(value: Json) -> Iterator[str | int]:
+    """The texts and whole numbers in a value."""
+    if isinstance(value, str | int) and not isinstance(value, bool):
         yield value
     elif isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
+            yield from _leaves(item)

@@ -1,7 +1,7 @@
 from django.urls import path
 from django.views.generic import RedirectView
 
-from console.views.settings import agents, analyzer, notices, policy, tenant, tokens
+from console.views.settings import agents, analyzer, erasure, notices, policy, tenant, tokens
 
 urlpatterns = [
     path("settings", RedirectView.as_view(pattern_name="agents"), name="settings"),
@@ -17,6 +17,9 @@ urlpatterns = [
     path("settings/analyzer", analyzer.analyzer, name="analyzer"),
     path("settings/notices", notices.notices, name="notices"),
     path("settings/notices/<uuid:key>", notices.change, name="destination"),
+    path("settings/erasure", erasure.erasure, name="erasure"),
+    path("threads/<int:key>/legal-hold", erasure.place_hold, name="place_hold"),
+    path("legal-holds/<uuid:key>/release", erasure.release_hold, name="release_hold"),
     path("settings/tenant", tenant.tenant, name="tenant"),
     path("settings/tenant/waiver", tenant.waive, name="waive"),
     path("settings/tenant/closure", tenant.close, name="close_tenant"),

@@ -1,6 +1,5 @@
-"""Evidence for outsiders (exports, checkpoints, proofs, keys), and erasure."""
+"""Evidence for outsiders: exports, checkpoints, proofs and keys."""
 
-from dataclasses import asdict
 from typing import Any
 
 from django.http import StreamingHttpResponse
@@ -11,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from fence import models
-from fence.actions.audit import erasure, exports, rotation
+from fence.actions.audit import exports, rotation
 from fence.api.fields import Shape, choice_field, serial_field
 from fence.api.rest import View, checked
 from fence.core.proofs import signed_note as notes
@@ -23,7 +22,7 @@ def _texts(help_text: str) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(), help_text=help_text)
 
 
-def _time(help_text: str) -> serializers.DateTimeField:
+def time_field(help_text: str) -> serializers.DateTimeField:
     return serializers.DateTimeField(required=False, input_formats=[ISO_8601], help_text=help_text)
 
 
@@ -38,8 +37,8 @@ class Exact(Shape):
 
 class ExportQuery(Exact):
     format = choice_field(exports.FORMATS, default="bundle")
-    since = _time("UTC, unless it has an offset.")
-    until = _time("Not included.")
+    since = time_field("UTC, unless it has an offset.")
+    until = time_field("Not included.")
     payloads = serializers.BooleanField(default=True)
     cursor = serializers.CharField(required=False, help_text="`start`, or the last answer's ACRFence-Cursor header.")
     limit = serializers.IntegerField(required=False, min_value=1, max_value=10**12)
@@ -86,21 +85,6 @@ class Proof(Shape):
 class InclusionProof(Proof):
     position = serializers.IntegerField()
     entry = serializers.CharField(help_text="The exact bytes of the leaf.")
-
-
-class Erasure(Exact):
-    thread = serial_field(required=False)
-    before = _time("Everything that was written before this time.")
-
-
-class Erased(Shape):
-    payloads = serializers.IntegerField()
-    effects = serializers.IntegerField()
-    notes = serializers.IntegerField()
-
-
-class Retention(Exact):
-    days = serializers.IntegerField(allow_null=True, help_text="Null keeps payloads for ever.")
 
 
 def _published(keyring: keys.Keyring) -> dict[str, Any]:
@@ -179,28 +163,3 @@ class ConsistencyView(_ProofView):
         self.check_size(query["size"])
         proof = tree.consistency_proof(self.actor.tenant_id, query["old"], query["size"])
         return Response({"proof": [notes.base64(digest) for digest in proof]})
-
-
-class ErasuresView(View):
-    @extend_schema(operation_id="erase", request=Erasure, responses=Erased)
-    def post(self, request: Request) -> Response:
-        """For an owner. It cannot be undone."""
-        self.actor.require(models.Role.OWNER, "erase payloads")
-        said = checked(Erasure, request.data)
-        if len(said) != 1:
-            raise invalid("Give either `thread` or `before`.")
-        if "thread" in said:
-            return Response(asdict(erasure.erase_thread(self.actor, said["thread"])))
-        return Response(asdict(erasure.erase_before(self.actor, said["before"])))
-
-
-class RetentionView(View):
-    @extend_schema(operation_id="get_retention", responses=Retention)
-    def get(self, request: Request) -> Response:
-        return Response({"days": models.Tenant.objects.get(id=self.actor.tenant_id).retention_days})
-
-    @extend_schema(operation_id="set_retention", request=Retention, responses=Retention)
-    def put(self, request: Request) -> Response:
-        """For an owner."""
-        days = checked(Retention, request.data)["days"]
-        return Response({"days": erasure.set_retention(self.actor, days).retention_days})

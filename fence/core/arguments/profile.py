@@ -30,9 +30,9 @@ FOLDED = 16  # a whole subtree
 
 _TRAIT_SHIFT = 5  # a field's trait is stored above its flags
 
-SKETCH_BYTES = 3
-
-_VERSION = 2  # version 1 is the same, with no traits
+_VERSION = 3  # version 2 has shorter fingerprints of words, and version 1 also has no traits
+# Of a word's fingerprint, by version. The shorter one is the start of the longer.
+_WORD_BYTES = {1: 3, 2: 3, 3: 8}
 _TOOL = struct.Struct("<BI")
 _FIELD = struct.Struct("<IBBBBBH")
 _KINDS, _TRAITS = tuple(Kind), tuple(Trait)
@@ -61,6 +61,11 @@ class Field(NamedTuple):
 class Profile:
     tool: str
     fields: Mapping[str, Field]
+    version: int = _VERSION
+
+    @property
+    def word_bytes(self) -> int:
+        return _WORD_BYTES[self.version]
 
     @cached_property
     def digest(self) -> str:
@@ -69,7 +74,7 @@ class Profile:
 
     def dumps(self) -> bytes:
         tool = self.tool.encode("utf-8", "surrogatepass")
-        parts = [_TOOL.pack(_VERSION, len(tool)), tool]
+        parts = [_TOOL.pack(self.version, len(tool)), tool]
         for path, (kind, flags, exact, *optional, trait) in self.fields.items():
             written, flags = path.encode(), flags | trait << _TRAIT_SHIFT
             parts += (_FIELD.pack(len(written), kind, flags, *map(len, optional)), written, exact, *optional)
@@ -100,7 +105,7 @@ class Profile:
             raise ValueError("The stored profile is damaged.") from None
         if at != len(data):
             raise ValueError("The stored profile is cut short.")
-        return cls(tool, fields)
+        return cls(tool, fields, data[0])
 
 
 def profile_call(
@@ -163,7 +168,8 @@ def _scalar(tool: str, part: Part, prints: fingerprints.Fingerprints) -> Field:
         if schema and (typed := normalise.coerced(value, schemas.types(schema))) and typed != form:
             coerced = prints.of(typed)
         if kind not in roles.SECRET_KINDS and (" " in normal or kind is Kind.TEXT):
-            sketch = b"".join(sorted(prints.of("w" + stem)[:SKETCH_BYTES] for stem in normalise.topic_words(normal)))
+            stems = normalise.topic_words(normal)
+            sketch = b"".join(sorted(prints.of("w" + stem)[: _WORD_BYTES[_VERSION]] for stem in stems))
             flags |= AMOUNT if normalise.mentions_money(normal) else 0
     secret = fingerprints.canonical(value)
     credential = prints.credential(tool, node.path, secret) if secret else b""

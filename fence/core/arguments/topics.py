@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fence.core.arguments.profile import AMOUNT, EMPTY, SKETCH_BYTES, Field, Profile, kind_of
+from fence.core.arguments.profile import AMOUNT, EMPTY, Field, Profile, kind_of
 from fence.core.arguments.roles import ROLES, FieldRole, Kind
 from fence.core.policy import ToolPolicy
 
@@ -12,11 +12,14 @@ from fence.core.policy import ToolPolicy
 _FEWEST_WORDS = 2
 # ...and they share at most this part of the shorter one's.
 _MOST_SHARED = 0.2
+# The index reads as much of a word's fingerprint as every version of the profile has. A collision only finds more.
+_INDEXED_BYTES = 3
 
 
 class Topic(NamedTuple):
     texts: dict[str, Field]  # the fields that the words come from
     words: frozenset[bytes]
+    word_bytes: int
 
 
 def topic_of(profile: Profile, rules: ToolPolicy) -> Topic | None:
@@ -25,13 +28,19 @@ def topic_of(profile: Profile, rules: ToolPolicy) -> Topic | None:
     if any(field.flags & AMOUNT for field in given.values()):
         return None
     texts = {path: f for path, f in given.items() if f.sketch and ROLES[kind_of(f, path, rules)] is FieldRole.TEXT}
-    sketch = b"".join(field.sketch for field in texts.values())
-    words = frozenset(sketch[at : at + SKETCH_BYTES] for at in range(0, len(sketch), SKETCH_BYTES))
-    return Topic(texts, words) if len(words) >= _FEWEST_WORDS else None
+    size = profile.word_bytes
+    words = frozenset(f.sketch[at : at + size] for f in texts.values() for at in range(0, len(f.sketch), size))
+    return Topic(texts, words, size) if len(words) >= _FEWEST_WORDS else None
 
 
 def are_apart(one: Topic | None, other: Topic | None) -> bool:
-    return bool(one and other and _few(len(one.words & other.words), len(one.words), len(other.words)))
+    return bool(one and other and _few(_shared(one, other), len(one.words), len(other.words)))
+
+
+def _shared(one: Topic, other: Topic) -> int:
+    """A profile of an earlier release has shorter fingerprints, and is compared with the start of the other's."""
+    size = min(one.word_bytes, other.word_bytes)
+    return len({word[:size] for word in one.words} & {word[:size] for word in other.words})
 
 
 def _few(shared: int, *sizes: int) -> bool:
@@ -58,7 +67,7 @@ class TopicIndex:
             self._word_counts[slot] = len(topic.words)
             self.size += len(topic.words)
             for word in topic.words:
-                self._by_word.setdefault(word, []).append(slot)
+                self._by_word.setdefault(word[:_INDEXED_BYTES], []).append(slot)
 
     def near(self, topic: Topic) -> Iterator[int]:
         """A slot may come twice."""
@@ -67,7 +76,7 @@ class TopicIndex:
             if fields is None or fields != own:
                 yield from slots
         for word in topic.words:
-            shared.update(self._by_word.get(word, ()))
+            shared.update(self._by_word.get(word[:_INDEXED_BYTES], ()))
         # Most effects share a common word or none, so each count is judged once for the shortest text that has it.
         shortest = min(self._word_counts.values(), default=0)
         enough = {count for count in set(shared.values()) if not _few(count, len(topic.words), shortest)}

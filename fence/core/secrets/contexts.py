@@ -7,6 +7,7 @@ from fence.core import jsontext
 from fence.core.jsontext import Json
 from fence.core.secrets.credentials import pieces_in
 from fence.core.secrets.masking import mask_value
+from fence.core.secrets.traces import Traces
 
 _CACHED_BYTES = 4_096
 
@@ -17,9 +18,11 @@ class Context:
         self.sought = pieces_in(value, key)
         self._masked = mask_value(value, key, ())
 
-    def masked(self, known: Set[str]) -> Json:
+    def masked(self, known: Set[str], quoted: Traces | None = None) -> Json:
         """`known` holds the fingerprints of earlier secrets, including any that are in `sought`."""
-        return self._masked if self.sought.isdisjoint(known) else mask_value(self._value, self._key, known)
+        if quoted or not self.sought.isdisjoint(known):
+            return mask_value(self._value, self._key, known, quoted)
+        return self._masked
 
 
 def context_of(value: Json, key: bytes) -> Context:

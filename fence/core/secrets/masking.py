@@ -14,6 +14,7 @@ from fence.core.jsontext import Json
 from fence.core.policy import ToolPolicy
 from fence.core.secrets.patterns import is_grant
 from fence.core.secrets.survey import Survey
+from fence.core.secrets.traces import Traces
 
 # Whether a scalar is a secret as a whole.
 _IsSecret = Callable[[Node], bool]
@@ -36,8 +37,8 @@ def mask_arguments(
     return survey_arguments(arguments, profile, rules, key).masked(known)
 
 
-def mask_value(value: Json, key: bytes, known: Iterable[str]) -> Json:
-    return survey_value(value, key).masked(known)
+def mask_value(value: Json, key: bytes, known: Iterable[str], quoted: Traces | None = None) -> Json:
+    return survey_value(value, key).masked(known, quoted)
 
 
 def secrets_in(result: Json, key: bytes) -> set[str]:

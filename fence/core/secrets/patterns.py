@@ -1,12 +1,16 @@
 """Finding secrets in a string by their format, or by the label before them. Every search is linear."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote
 
 from fence.core.arguments import fingerprints, roles
 from fence.core.arguments.field_names import SECRET_HINTS, Hint, read_name
 from fence.core.arguments.schemas import Said
+from fence.core.secrets import commands, links, personal
+
+# Each says where a text has keys in vendors' formats. They need a library, so the application adds them as it starts.
+VENDOR_FORMATS: list[Callable[[str], Iterable[tuple[int, int]]]] = []
 
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,24}PRIVATE KEY-----(?:[^-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?")
 _PREFIXED_TOKEN = re.compile(r"tok_(?<![A-Za-z0-9]tok_)[\w-]{16,}", re.ASCII)
@@ -36,7 +40,7 @@ _CARD_NETWORKS = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}
 _QUICK_LOOK = 200
 _ANY_SIGN = re.compile(
     rf"{_LABEL_WORDS}|://|bearer|basic|(?<![\w-])\d{{4}}(?:[ -]\d{{4}}|\d{{10}})"
-    r"|_|sk-|glpat-|xox|a[ks]ia|aiza|pypi-|eyj"
+    r"""|_|sk-|glpat-|xox|a[ks]ia|aiza|pypi-|eyj|[ '"]-|identified|ssn|itin|social|\ id|(?<![\w-])\d{3}-\d\d-"""
 )
 _NOT_SECRETS = frozenset({"", "null", "none", "true", "false", "bearer", "basic"})
 _NOWHERE = roles.Place((), "", {})
@@ -56,11 +60,17 @@ def is_card_number(digits: str) -> bool:
 
 def recognised(text: str) -> list[fingerprints.Piece]:
     """The secrets that a text shows by their form or their label. They may overlap."""
-    return (
-        list(_recognised(text))
-        if len(text) > _QUICK_LOOK or _ANY_SIGN.search(text.lower()) or not text.isascii()
-        else []
-    )
+    found: list[fingerprints.Piece] = []
+    if len(text) > _QUICK_LOOK or _ANY_SIGN.search(text.lower()) or not text.isascii():
+        found += _recognised(text)
+    if len(text) >= fingerprints.LONG:
+        for find in VENDOR_FORMATS:
+            found += pieces_at(text, find(text))
+    return found
+
+
+def pieces_at(text: str, spans: Iterable[tuple[int, int]]) -> Iterator[fingerprints.Piece]:
+    return ((start, end, fingerprints.canonical(text[start:end])) for start, end in spans)
 
 
 def _recognised(text: str) -> Iterator[fingerprints.Piece]:
@@ -73,14 +83,18 @@ def _recognised(text: str) -> Iterator[fingerprints.Piece]:
                 yield match.start(), match.end(), fingerprints.canonical(match[0])
         if fingerprints.BARE.fullmatch(text):  # no room for a label
             return
-    for match in _URL_PASSWORD.finditer(text):
-        yield match.start(1), match.end(1), unquote(match[1])
+    if "://" in text:
+        yield from pieces_at(text, links.tokens(text))
+        for match in _URL_PASSWORD.finditer(text):
+            yield match.start(1), match.end(1), unquote(match[1])
+    yield from pieces_at(text, commands.passwords(text))
     for match in _BEARER.finditer(text):
         secret = match[1].rstrip(".")
         if not (secret.isalpha() and len(secret) < 20 and secret[1:].islower()):
             yield match.start(1), match.start(1) + len(secret), fingerprints.canonical(secret)
     # Lowercasing must keep every position, and only the dotted capital I would become two characters.
     lowered, at = text.replace("\u0130", "I").lower(), 0
+    yield from pieces_at(text, personal.numbers(lowered))
     while found := _LABELLED.search(lowered, at):
         at = found.end()
         if piece := _labelled(text, found):

@@ -1,7 +1,9 @@
 """One pass over a value that finds its secrets, so that masking it later costs only as much as there is to mask."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Set
+from functools import cached_property
 
 from fence.core import limits
 from fence.core.arguments import fingerprints, paths
@@ -11,7 +13,11 @@ from fence.core.arguments.policy_paths import Position
 from fence.core.arguments.roles import CREDENTIAL_KINDS
 from fence.core.arguments.walk import REMOVED, Edits, Node, edited
 from fence.core.jsontext import Json
-from fence.core.secrets.patterns import is_card_number, recognised
+from fence.core.secrets import commands
+from fence.core.secrets.masks import MASK, mask, with_masks
+from fence.core.secrets.patterns import is_card_number, pieces_at, recognised
+from fence.core.secrets.personal import is_personal
+from fence.core.secrets.traces import Traces
 
 # A name that does not end in one of these is no secret's name, whatever stands around it.
 _SECRET_ENDING = re.compile(
@@ -21,7 +27,10 @@ _SECRET_ENDING = re.compile(
 )
 _NAME_CHARACTERS = 80  # at its end, which is as much of a name as is read
 _LONG_WORD = re.compile(rf"\S{{{SHORT}}}")
+_ONE_WORD = re.compile(r"[\w.-]+", re.ASCII)
 _SHORTEST_CARD = 10**13
+_COMMAND_WORDS = 256
+_PROGRAM_FIELDS = ("command", "cmd", "program", "executable")
 
 
 class _Column:
@@ -54,17 +63,18 @@ class Survey:
     ) -> None:
         # The fingerprint and path of everything that could be a spent credential or a known secret.
         self.sightings: dict[str, str] = {}
-        self._tool, self._is_secret, self._listed = tool, is_secret, listed
+        self._tool, self._is_secret, self._listed, self._key = tool, is_secret, listed, key
         self._prints, self._scanner = fingerprints.Fingerprints(key), fingerprints.Scanner()
         self._root = Node.root(value)
         self._secrets: list[tuple[Node, str]] = []  # with their fingerprints
-        self._cards: list[tuple[Node, str]] = []  # written as numbers
+        self._personal: list[tuple[Node, str]] = []  # masked whole like secrets, but part of what the call does
         self._scalars: list[tuple[Node, str]] = []
         self._texts: dict[str, tuple[list[Piece], list[Piece]]] = {}  # what is recognised, and what only might be
         self._holders: dict[str, list[Node]] = {}  # of each text that has such pieces
         self._keys: list[Node] = []
         self._pieces: dict[str, str] = {}  # with their fingerprints
         self._found: set[str] = set()
+        self._in_commands: dict[tuple[Node, int], Piece] = {}  # by the list, and the word's index
         self._short_values = short_values
         self._visit(self._root, _Column("", policy if policy and policy.inside else None, watched=False))
         # A short, plain secret such as "password" would match ordinary words elsewhere.
@@ -74,8 +84,17 @@ class Survey:
         """The fingerprints of the secrets in the value, as another value's `sightings` will give them."""
         return set(map(self._anywhere, self._distinctive))
 
-    def masked(self, known: Iterable[str] = ()) -> Json:
-        """The value with each secret replaced by `[secret:…]`. `known` holds the fingerprints of earlier secrets."""
+    @cached_property
+    def traces(self) -> Traces:
+        """What it takes to find this value's secrets in another."""
+        return Traces.of(self._labels, self._key)
+
+    def masked(self, known: Iterable[str] = (), quoted: Traces | None = None) -> Json:
+        """The value with each secret replaced by `[secret:…]`.
+
+        `known` holds the fingerprints of earlier secrets. `quoted` has the traces of the call that the value answers.
+        """
+        searches = [traces for traces in (quoted, self._repeats) if traces]
         values: Edits = {}
         keys: dict[Node, str] = {}
         on_record = {fingerprint for fingerprint in known if fingerprint in self.sightings}
@@ -84,15 +103,41 @@ class Survey:
             hidden = on_record | self.handed_out()
             whole_secrets = {node for node, _ in self._secrets}
             for text, nodes in self._holders.items():
-                if not whole_secrets.issuperset(nodes) and (shown := self._masked_text(text, hidden)) != text:
+                if not whole_secrets.issuperset(nodes) and (shown := self._masked_text(text, hidden, searches)) != text:
                     values.update(dict.fromkeys(nodes, shown))
                     whole = fingerprints.canonical(text)
                     if whole in self._distinctive:
-                        values.update((node, _mask(self._fingerprint(node, whole))) for node in nodes)
-            keys = {node: shown for node in self._keys if (shown := self._masked_text(node.name, hidden)) != node.name}
-            values.update((node, _mask(fingerprint)) for node, fingerprint in self._scalars if fingerprint in hidden)
-        values.update((node, _mask(fingerprint)) for node, fingerprint in (*self._secrets, *self._cards))
-        return edited(self._root, values, keys)
+                        values.update((node, mask(self._fingerprint(node, whole))) for node in nodes)
+            names = ((node, self._masked_text(node.name, hidden, searches)) for node in self._keys)
+            keys = {node: shown for node, shown in names if shown != node.name}
+            values.update((node, mask(fingerprint)) for node, fingerprint in self._scalars if fingerprint in hidden)
+        for node, fingerprint in (*self._secrets, *self._personal):
+            values[node] = node.value if MASK.fullmatch(str(node.value)) else mask(fingerprint)
+        value = edited(self._root, values, keys)
+        for traces in searches:  # in the texts that had no other sign of a secret
+            value = traces.hide(value)
+        return value
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        """Each secret, with the fingerprint that its mask shows."""
+        whole = {fingerprints.canonical(node.value): label for node, label in (*self._secrets, *self._personal)}
+        return whole | {secret: self._anywhere(secret) for secret in sorted(self._found - whole.keys())}
+
+    @cached_property
+    def _repeats(self) -> Traces | None:
+        """For the secrets that another field may repeat unnoticed by `Scanner`, such as a password with spaces.
+
+        Short ones and plain words are left out: a PIN of 1500 must not hide an amount of 1500 from a reviewer.
+        """
+        unusual = {
+            secret: label
+            for secret, label in self._labels.items()
+            if len(secret) >= SHORT
+            and not secret.isalpha()
+            and not (len(secret) >= LONG and _ONE_WORD.fullmatch(secret))
+        }
+        return Traces.of(unusual, self._key) if unusual else None
 
     def without_credentials(self) -> Json:
         """The value without the fields that are secrets as a whole. In a list, None keeps their place."""
@@ -115,8 +160,14 @@ class Survey:
             place = column.place and column.place.any_element()
             inner = column.members.setdefault("", _Column(column.path, place, column.watched or _watches(place)))
             if node.is_plain_list():
+                self._read_as_command(node)
                 for index, element in enumerate(value):
-                    if inner.watched or self._short_values or not _is_slight(element):
+                    if self._in_commands and (password := self._in_commands.get((node, index))):
+                        self._visit(word := node.child(index), inner)
+                        self._search(element, word)
+                        self._texts[element][0].append(password)
+                        self._holders.setdefault(element, []).append(word)
+                    elif inner.watched or self._short_values or not _is_slight(element):
                         self._visit(node.child(index), inner)
             else:
                 for child in node.children():
@@ -124,10 +175,26 @@ class Survey:
         elif whole := fingerprints.canonical(value):
             self._scalar(node, whole, column.watched)
 
+    def _read_as_command(self, node: Node) -> None:
+        """Notes the password in `["curl", "-u", "kim:hunter2"]`, which no word shows by itself."""
+        given = node.value
+        if len(given) > _COMMAND_WORDS or not any(isinstance(word, str) and word[:1] == "-" for word in given):
+            return
+        programs = (node.siblings.get(name) for name in _PROGRAM_FIELDS)
+        # As a list is printed, so that a word with spaces stays one word.
+        line, starts = "".join(f"'{name}', " for name in programs if isinstance(name, str)), []
+        for word in given:
+            starts.append(len(line) + 1)
+            line += f"'{word}', " if isinstance(word, str) else "'', "
+        for start, end, secret in pieces_at(line, commands.passwords(line)):
+            if (index := bisect_right(starts, start) - 1) >= 0 and isinstance(word := given[index], str):
+                self._found.add(secret)
+                self._in_commands[node, index] = start - starts[index], min(end - starts[index], len(word)), secret
+
     def _column(self, holder: _Column, key: str, parent: str) -> _Column:
         path = paths.child(holder.path, key)
         place = holder.place and holder.place.member(key)
-        watched = path in self._listed or _watches(place) or _may_name_a_secret(key, parent)
+        watched = path in self._listed or _watches(place) or _may_name_a_secret(key, parent) or is_personal(key, "")
         column = _Column(path, place, watched or len(path) > paths.LONGEST_PATH // 2)
         if key and len(holder.members) < limits.PROFILE_FIELDS:
             holder.members[key] = column
@@ -137,13 +204,14 @@ class Survey:
         value = node.value
         text = isinstance(value, str)
         secret = watched and self._is_secret(node)
-        card = not text and is_card_number(whole)
-        if secret or card or len(whole) >= LONG or (self._tool and watched) or self._short_values:
+        if not secret and ((watched and is_personal(node.name, whole)) or (not text and is_card_number(whole))):
+            self._personal.append((node, self._anywhere(whole)))
+        if secret or len(whole) >= LONG or (self._tool and watched) or self._short_values:
             self._short_values -= bool(self._short_values)
             fingerprint = self._fingerprint(node, whole)
             if self._tool or len(whole) >= LONG:
                 self.sightings.setdefault(fingerprint, node.path)
-            (self._secrets if secret else self._cards if card else self._scalars).append((node, fingerprint))
+            (self._secrets if secret else self._scalars).append((node, fingerprint))
         if text and len(value) >= SHORT:
             if secret:
                 self._found.add(whole)
@@ -172,16 +240,12 @@ class Survey:
                     self.sightings[fingerprint] = node.path
         return any(self._texts[text])
 
-    def _masked_text(self, text: str, hidden: Set[str]) -> str:
+    def _masked_text(self, text: str, hidden: Set[str], searches: list[Traces]) -> str:
+        """All kinds of hit are masked at once: a password that is masked in part could not be found any more."""
         certain, possible = self._texts[text]
-        hits = [*certain, *(piece for piece in possible if self._pieces[piece[2]] in hidden)]
-        parts: list[str] = []
-        done = 0
-        for start, end, secret in sorted(hits, key=lambda hit: (hit[0], -hit[1])):
-            if start >= done:
-                parts += (text[done:start], _mask(self._anywhere(secret)))
-            done = max(done, end)
-        return "".join(parts) + text[done:]
+        pieces = [*certain, *(piece for piece in possible if self._pieces[piece[2]] in hidden)]
+        quotes = [hit for traces in searches for hit in traces.find(text)]
+        return with_masks(text, [*quotes, *((start, end, self._anywhere(secret)) for start, end, secret in pieces)])
 
 
 def _may_name_a_secret(key: str, parent: str) -> bool:
@@ -203,7 +267,3 @@ def _is_slight(value: Json) -> bool:
     if isinstance(value, str):
         return len(value) < SHORT or (len(value) < LONG and not _LONG_WORD.search(value) and not recognised(value))
     return not isinstance(value, (dict, list)) and (not value or -_SHORTEST_CARD < value < _SHORTEST_CARD)
-
-
-def _mask(fingerprint: str) -> str:
-    return f"[secret:{fingerprint[:8]}]"

@@ -4,11 +4,13 @@ import json
 from datetime import timedelta
 from unittest import mock
 
+import pytest
 from django.utils import timezone
 
 from fence.actions.audit import erasure
 from fence.db.scope import acting_for
 from fence.models import Effect, Review
+from fence.queries import erasure as queries
 from tests.fence.ledger.evidence import ONE_TIME, erase, export, key_of, now, verify
 from tests.support.members import member_token
 from tests.support.wire import said
@@ -97,8 +99,90 @@ def test_retention_erases_only_what_is_past_its_age(owner, agent):
 
 def test_an_unclear_erasure_erases_nothing(owner, agent):
     agent.do("pay", PAYMENT)
-    for body in ({}, {"thread": "main"}, {"before": "2999-01-01"}, {"before": now(), "tread": 1}):
+    for body in ({}, {"thread": "main"}, {"before": "2999-01-01"}, {"before": now(), "tread": 1}, {"value": " a "}):
         assert owner.send("POST", "/erasures", body).refusal[0] == 400
     assert owner.send("POST", "/erasures", {"thread": 2**62}).refusal[0] == 404
     assert [owner.send("PUT", "/retention", body).refusal[0] for body in ({"days": 0}, {})] == [400, 400]
     assert stored(owner)[1] == 1
+
+
+def test_erasing_a_thread_reaches_its_copies_and_replays_of_its_effects(owner, agent):
+    owner.policy(pay={"unique_by": ["to"]})
+    paid = agent.do("pay", {"to": "Bob"})
+    agent.do("mail", {"body": "Bob was paid"}, thread="copy", holds=[paid])
+    assert agent.ask("pay", {"to": "Bob"}, thread="stranger")["verdict"] == "replay"
+    agent.do("pay", {"to": "Ann"}, thread="kept")
+
+    erase(owner, "main")
+    assert stored(owner) == ('{"arguments":{"to":"Ann"}}{"result":null}', 1)
+
+
+ADDRESS = "ann@x.io"
+
+
+def test_erasing_a_value_takes_the_calls_that_hold_it_and_never_records_it(owner, agent, monkeypatch):
+    monkeypatch.setattr(erasure, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(queries, "_BATCH_ENTRIES", 2)
+    mailed = agent.do("mail", {"to": [ADDRESS]}, result="Sent to Ann")
+    agent.do("mail", {"to": ["joann@x.io"]}, holds=[mailed])
+    agent.ask("mail", {"to": [ADDRESS]})
+    owner.resolve(agent.do("note", {"body": "Call Ann@X.io."}, thread="b", then="unknown"), "committed", "Ann's").ok()
+    owner.decide(agent.ask("open", {"url": "/u?e=ann%40x.io"}, thread="b"), "deny", "Ann left").ok()
+
+    preview = owner.send("POST", "/erasures/preview", {"value": f" {ADDRESS}\n"}).ok()
+    covered = [(each["name"], each["calls"], each["tools"]) for each in preview["threads"]]
+    assert (preview["calls"], covered) == (4, [("b", 2, ["note", "open"]), ("main", 2, ["mail"])])
+    assert stored(owner)[1] == 3
+
+    assert owner.send("POST", "/erasures", {"value": ADDRESS}).ok() == {"payloads": 8, "effects": 2, "notes": 1}
+    assert stored(owner) == ('{"arguments":{"to":["joann@x.io"]}}{"result":null}', 1)
+    assert ADDRESS not in b"".join(export(owner)).decode().replace("joann@", "")
+    assert {entry["data"]["by"] for entry in owner.entries("kind=erasure")} == {"value"}
+    assert agent.ask("mail", {"to": [ADDRESS]})["verdict"] != "execute"
+
+
+@pytest.mark.parametrize(
+    ("value", "holding", "not_holding"),
+    [
+        (ADDRESS, {"who": {ADDRESS: 1}}, {"who": "ann@x.io.uk, b.ann@x.io, b+ann@x.io"}),
+        ("4711", {"customer": 4711}, {"customer": "cus-4711", "amount": 47110, "rate": "0.4711"}),
+        ("Zoë Lee", {"body": '{"name": "Zo\\u00eb Lee"}'}, {"body": "Zoë Leeds"}),
+        ("078-05-1120", {"ssn": "078-05-1120"}, {"ssn": "219-09-9999"}),
+    ],
+)
+def test_a_value_must_stand_whole_and_is_found_behind_a_mask(owner, agent, value, holding, not_holding):
+    agent.do("act", holding, thread="holding")
+    agent.do("act", not_holding, thread="other")
+    found = owner.send("POST", "/erasures/preview", {"value": value}).ok()["threads"]
+    assert [thread["name"] for thread in found] == ["holding"]
+
+
+def test_a_legal_hold_keeps_a_thread_and_its_copies_from_every_erasure_until_it_is_released(owner, agent):
+    def a_year_on():
+        with mock.patch.object(erasure, "timezone", mock.Mock(now=lambda: timezone.now() + timedelta(days=365))):
+            erasure.apply_retention()
+
+    mailed = agent.do("mail", {"to": ADDRESS})
+    agent.do("pay", {"to": "Bob"}, thread="copy", holds=[mailed])
+    before = stored(owner)
+    agent.do("mail", {"to": ADDRESS}, thread="free")
+    ids = {thread["name"]: thread["id"] for thread in owner.get("/threads")["results"]}
+    hold = owner.send("POST", "/legal-holds", {"thread": ids["copy"]}).ok()
+    assert owner.send("POST", "/legal-holds", {"thread": ids["copy"]}).ok() == hold
+    assert owner.get("/legal-holds")["results"] == [hold]
+
+    preview = owner.send("POST", "/erasures/preview", {"value": ADDRESS}).ok()
+    assert (preview["calls"], preview["held_calls"]) == (1, 1)
+    assert owner.send("POST", "/erasures", {"value": ADDRESS}).ok()["held_threads"] == 1
+    for name in ("main", "copy"):
+        assert owner.send("POST", "/erasures", {"thread": ids[name]}).refusal == (409, "legal_hold")
+    assert owner.send("POST", "/erasures", {"before": now()}).ok()["held_threads"] == 2
+    agent.do("pay", {"to": "Eve"}, thread="later")
+    owner.send("PUT", "/retention", {"days": 30}).ok()
+    a_year_on()
+    assert stored(owner) == before
+
+    owner.send("DELETE", f"/legal-holds/{hold['id']}").ok()
+    a_year_on()
+    assert stored(owner) == ("", 0)
+    assert [entry["data"]["action"] for entry in owner.entries("kind=legal_hold")] == ["placed", "released"]

@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t acrfence-server:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t acrfence-server:0.3.0 .
 FROM python:3.11.13-slim-bookworm AS build
 WORKDIR /src
 COPY requirements/server.txt requirements/

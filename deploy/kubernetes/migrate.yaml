@@ -21,7 +21,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: migrate
-          image: acrfence-server:0.1.0
+          image: acrfence-server:0.3.0
           args: [migrate]
           envFrom:
             - configMapRef: { name: acrfence }

@@ -22,7 +22,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: web
-          image: acrfence-server:0.1.0
+          image: acrfence-server:0.3.0
           args: [web, --host, 0.0.0.0, --port, "8000"]
           envFrom:
             - configMapRef: { name: acrfence }

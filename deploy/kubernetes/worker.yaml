@@ -21,7 +21,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: worker
-          image: acrfence-server:0.1.0
+          image: acrfence-server:0.3.0
           args: [worker]
           envFrom:
             - configMapRef: { name: acrfence }

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tests.released.program import PAYMENT, UNTYPED, Bank, config
 from tests.support.server import MASTER_KEY, ROOT, Server, environment
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
+BREAKS = tomllib.loads(Path(__file__).with_name("breaks.toml").read_text())
 KINDS = ["python", "commands", "variables", "api routes", "pages", "error codes", "metrics"]
 
 
@@ -86,10 +88,17 @@ def lender(bank):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_released_surface_is_only_added_to(release, current, kind):
+def test_the_released_surface_is_only_added_to_apart_from_the_announced_breaks(release, current, kind):
     released = json.loads((release / "surface.json").read_text())[kind]
     assert released
-    assert surface.breaks(released, current[kind]) == []
+    announced = {name for names in BREAKS.values() for name in names} & released.keys()
+    assert {name for name in announced if surface.breaks({name: released[name]}, current[kind])} == announced
+    assert surface.breaks({name: released[name] for name in released.keys() - announced}, current[kind]) == []
+
+
+@pytest.mark.parametrize("heading", BREAKS)
+def test_each_break_has_its_step_in_the_changelog(heading):
+    assert f"\n### {heading}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_the_decorators_stored_results_are_replayed_with_their_types(bank):

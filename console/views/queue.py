@@ -35,7 +35,7 @@ class Row:
     error: str  # of an unknown outcome, if its tool raised one
 
     @property
-    def other_reasons(self) -> list[str]:
+    def other_reasons(self) -> list[Reason]:
         grounds = self.record.shown() if isinstance(self.record, Review) else ()
         return list(dict.fromkeys(ground.reason for ground in grounds))[1:]
 

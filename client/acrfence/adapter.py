@@ -14,8 +14,11 @@ from acrfence._adapters.history import (
 )
 from acrfence._adapters.missed import MissedCall
 from acrfence._adapters.notes import KEY, Note, digest
+from acrfence._adapters.notices import with_repeat, without_repeat
 from acrfence._adapters.options import OnHold
+from acrfence._adapters.providers import takes_missed_calls
 from acrfence._adapters.turn import Turn, summary_note
+from acrfence._errors import OnRepeat
 
 __all__ = [
     "KEY",
@@ -28,6 +31,7 @@ __all__ = [
     "ModelMessage",
     "Note",
     "OnHold",
+    "OnRepeat",
     "SignedThinking",
     "Summary",
     "ToolCall",
@@ -36,4 +40,7 @@ __all__ = [
     "UserMessage",
     "digest",
     "summary_note",
+    "takes_missed_calls",
+    "with_repeat",
+    "without_repeat",
 ]

@@ -19,6 +19,8 @@ from acrfence.adapter import (
     ToolCall,
     ToolResult,
     UserMessage,
+    with_repeat,
+    without_repeat,
 )
 
 Message = dict[str, Any]
@@ -56,7 +58,10 @@ def answer(call: ToolCall, result: Any, note: Note | None = None) -> Message:
 
 
 class Loop:
-    """`model` takes messages and returns the next. `shown_errors` go to the model, and any other ends the run."""
+    """`model` takes the messages and the tools' schemas, and returns the next message.
+
+    `shown_errors` go to the model, and any other error ends the run.
+    """
 
     shown_errors: tuple[type[Exception], ...] = (Exception,)
 
@@ -74,7 +79,9 @@ class Loop:
             turn = self.adapter.turn(thread, messages, shown, starts_run=first, keeps_requests=True)
             if first:
                 turn.catch_up(self.tools)
-            reply = self.model([{k: v for k, v in each.items() if k != KEY} for each in turn.put_back(shown)])
+            given = [{name: part for name, part in each.items() if name != KEY} for each in turn.put_back(shown)]
+            schemas = {name: schema for name, (_, schema) in self.tools.items()}
+            reply = self.model(given, schemas | {name: with_repeat(schemas.get(name)) for name in turn.noticed})
             messages[:], first = [*turn.put_back(messages), reply | {KEY: turn.note()}], False
             if not reply.get("tool_calls"):
                 self.adapter.finished(turn.receipts)
@@ -90,28 +97,28 @@ class Loop:
         for place, call in unanswered(messages):
             try:
                 function, schema = self.tools[call.tool]
-                inspect.signature(function).bind(**call.arguments)
+                inspect.signature(function).bind(**without_repeat(call.arguments))
             except (KeyError, TypeError) as error:
                 messages.append(answer(call, f"Error: no such tool, or wrong arguments: {error}"))
                 continue
             guarded = self.adapter.turn(thread, messages[:place], written=messages[place].get(KEY)).call(call, schema)
             try:
-                result = self.through(guarded, function, call)
+                result = self.through(guarded, function)
             except FenceError as error:
                 if hold := guarded.pause_for(error):
                     holds.append(hold)
                     continue
-                result = f"Error: {guarded.refusal(error)}"
+                result = ("" if guarded.done else "Error: ") + guarded.refusal(error)
             except self.shown_errors as error:
                 result = f"Error: {error!r}"
             messages.append(answer(call, result, guarded.note))
         return holds
 
-    def through(self, guarded: GuardedCall, function: Callable[..., Any], call: ToolCall) -> Any:
+    def through(self, guarded: GuardedCall, function: Callable[..., Any]) -> Any:
         guarded.admit()
         if guarded.replayed:
             return guarded.recorded()
-        return guarded.run(lambda: function(**{**call.arguments, **guarded.revised}))
+        return guarded.run(lambda: function(**guarded.arguments))
 
 
 def unanswered(messages: list[Message]) -> list[tuple[int, ToolCall]]:

@@ -7,7 +7,7 @@ from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.history import UserMessage
 from acrfence._adapters.notes import Note
 from acrfence._adapters.options import Options
-from acrfence._adapters.turn import Turn
+from acrfence._adapters.turn import RunStart, Turn
 from acrfence._errors import NoThread
 from acrfence._tool import check_name
 
@@ -49,7 +49,8 @@ class Adapter(Options):
             starts_run: False for a run's later turns. What the run itself cuts from the history is no rewind.
             keeps_requests: A request stays in the history even if its run raises, so one that is gone was edited away.
         """
-        return Turn(self, thread, stored, shown, notes, written, author, redelivered, starts_run, keeps_requests)
+        start = RunStart(redelivered, starts_run, keeps_requests)
+        return Turn(self, thread, stored, shown, list(notes), written, author, start)
 
     def finished(self, receipts: Iterable[str]) -> None:
         """Say that a run has ended with these receipts. If it was a subagent's, they go up to its parent."""

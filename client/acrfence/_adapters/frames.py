@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from acrfence._adapters.notes import View, presentable
+from acrfence._adapters.notes import NotedCall, View, presentable
+from acrfence._errors import OnRepeat
 from acrfence._fence import Fence
 from acrfence._thread import Path, Scope, Thread
 
@@ -13,8 +14,11 @@ from acrfence._thread import Path, Scope, Thread
 class _FrameThread(Thread):
     """The thread inside a tool or node. Calls in there stand where the outer model stands, and see what it sees."""
 
-    def __init__(self, fence: Fence, name: str, complete: bool, view: View, mark: str | None) -> None:
-        super().__init__(fence._threads, name, [] if complete else None, request=view.request or None)
+    def __init__(
+        self, fence: Fence, name: str, complete: bool, view: View, mark: str | None, on_repeat: OnRepeat | None
+    ) -> None:
+        receipts = list[str]() if complete else None
+        super().__init__(fence._threads, name, receipts, request=view.request or None, on_repeat=on_repeat)
         self._view = view
         # The mark of the calls in here, if the model's call around them has no effect of its own.
         self.mark = mark
@@ -30,7 +34,7 @@ class _FrameThread(Thread):
         return self._view.without(self.effects)
 
     def _position(self) -> dict[str, Any]:
-        return {**self.view.position(), "mark": self.mark}
+        return {"request": self.request, "view": {**self.view.position(), "mark": self.mark}}
 
 
 class CallFrame:
@@ -44,6 +48,8 @@ class CallFrame:
         self.unfinished: dict[str, None] = {}
         # For an adapter's notes on the subagents that run in here.
         self.runs: dict[object, Any] = {}
+        # The calls that those subagents' models have made.
+        self.noted: list[NotedCall] = []
 
     @classmethod
     def open(
@@ -55,10 +61,11 @@ class CallFrame:
         view: View,
         place: str,
         mark: str | None = None,
+        on_repeat: OnRepeat | None = None,
     ) -> "CallFrame":
         outer = cls.around(fence)
-        complete = outer is None or outer.scope.thread._complete
-        return cls(fence, Scope(_FrameThread(fence, thread, complete, view, mark), receipts, path), place)
+        complete = not view.blind and (outer is None or outer.scope.thread._complete)
+        return cls(fence, Scope(_FrameThread(fence, thread, complete, view, mark, on_repeat), receipts, path), place)
 
     @classmethod
     def around(cls, fence: Fence) -> "CallFrame | None":

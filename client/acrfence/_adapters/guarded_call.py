@@ -1,22 +1,25 @@
 """One tool call that an adapter takes through the fence.
 
-An adapter admits the call, then either gives back `recorded()` or runs the tool through `run`. Last, it saves `note` in
-the same write as the result.
+An adapter admits the call, then either gives back `recorded()` or runs the tool through `run`. If the fence refuses,
+the result is `refusal(error)`. Last, the adapter saves `note` in the same write as the result.
 """
 
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar, cast
 
-from acrfence._adapters import broken_off, history, notes
+from acrfence._adapters import broken_off, history, notes, notices
 from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.history import ToolCall
 from acrfence._adapters.notes import SHOWN, NotedCall, digest, presentable, short_digest
 from acrfence._adapters.turn_state import TurnState
 from acrfence._errors import FenceError, Held, NotPerformed
+from acrfence._protocol import admitting, running
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.causes import StandIn
+from acrfence._protocol.steps import Step, Steps, follow, follow_async
 from acrfence._values import decode, encode, stored_results
 from acrfence._values.exact_json import Json
 
@@ -71,7 +74,10 @@ class GuardedCall:
         fence = self._options.fence
         self._exempt = exempt or self._options.only_reads(call.tool)
         self._client, self._pauses = fence._client, pauses
-        self.thread, self.tool, self._given, self._schema = turn.thread, call.tool, call.arguments, schema
+        self.thread, self.tool, self._schema, self._place = turn.thread, call.tool, schema, place
+        # A tool that the fence is not asked about may be behind the MCP proxy, which has notices of its own.
+        self._given = dict(call.arguments) if self._exempt else notices.without_repeat(call.arguments)
+        self._repeat = (written or call).arguments.get(notices.REPEAT)
         self._outer = outer = CallFrame.around(fence)
         inherited, prefix = (outer.scope.receipts, outer.scope.prefix) if outer else ((), ())
         self._held = self._after = list(dict.fromkeys([*inherited, *turn.receipts]))
@@ -79,15 +85,18 @@ class GuardedCall:
         # A provider's call id may be of any length, or empty.
         self._path = (*prefix, *((step, name if _is_name(name) else digest(name)) for step, name in path))
         self._view = outer.view if outer else turn._view
+        if turn._hidden_inside:
+            self._view = replace(self._view, hidden=(*self._view.hidden, *turn._hidden_inside), summarised=True)
         self._mark = inner = outer.mark if outer else None
         if written and not outer:
             self._mark = history.mark(self._view.text, written)
             inner = history.within(self._mark)
-        self._frame = CallFrame.open(
-            fence, self.thread, self._presented, self._path, self._view, place, inner if self._exempt else None
-        )
+        self._inner_mark, self._on_repeat = inner if self._exempt else None, self._options.on_repeat
+        self._frame = self._open_frame()
         self._effects: list[str] = []
         self.verdict: Verdict | None = None
+        # Whether the tool itself raised. A FenceError is then the tool's error, and no refusal of this call.
+        self.raised = False
 
     @property
     def note(self) -> dict[str, Any] | None:
@@ -96,14 +105,7 @@ class GuardedCall:
 
     def memory(self, *, whole: bool = False) -> dict[str, Any]:
         """The fields of `note` that tell of the call. `whole` is as in `Turn.memory`."""
-        view, call = self._view, self._written
-        names = (
-            (short_digest(call.id) if call.id else "", short_digest(call.arguments), call.tool)
-            if call
-            else ("", "", "")
-        )
-        noted = NotedCall(tuple(self._effects), *names, view.number, view.request, view.message, self._turn._author)
-        return self._turn.memory([noted] if self._effects else [], whole=whole)
+        return self._turn.memory([self._noted()] if self._effects else [], whole=whole)
 
     @property
     def added(self) -> list[str]:
@@ -126,38 +128,30 @@ class GuardedCall:
         return {"effect": self.verdict and self.verdict.effect, "replayed": self.replayed}
 
     @property
+    def done(self) -> bool:
+        """Whether the refusal is a notice that this very action was done. Any other is to be marked as an error."""
+        return self.verdict is not None and self.verdict.done
+
+    @property
     def revised(self) -> dict[str, Json]:
-        """Arguments that the tool must get in place of its own: a declared key, or a safe retry's first ones."""
+        """The `arguments` that are not the model's: a declared key, or a safe retry's first ones."""
         return self.verdict.revised if self.verdict else {}
+
+    @property
+    def arguments(self) -> dict[str, Json]:
+        """What to run the tool with. Read it inside the function that `run` is given, which may be called again."""
+        return self._given | self.revised
 
     def admit(self) -> None:
         """Raises a FenceError unless the tool may run or is replayed."""
-        if self._exempt:
-            return
-        call, patience = self._call(), self._options.fence._patience()
-        try:
-            self.verdict = self._client.admit(call, hold_timeout=patience)
-        except Held as held:
-            if not (held.review and self._model_insists(held)):
-                raise
-            self._client.fork(held.review)
-            self.verdict = self._client.admit(call, hold_timeout=patience)
+        follow(self._admit())
 
     async def admit_async(self) -> None:
-        if self._exempt:
-            return
-        call, patience = self._call(), self._options.fence._patience()
-        try:
-            self.verdict = await self._client.admit_async(call, hold_timeout=patience)
-        except Held as held:
-            if not (held.review and self._model_insists(held)):
-                raise
-            await self._client.fork_async(held.review)
-            self.verdict = await self._client.admit_async(call, hold_timeout=patience)
+        await follow_async(self._admit())
 
     def give_back(self) -> None:
         """Report a permit that will not be used as `failed`, so that the call may be made again."""
-        if self.verdict and self.verdict.outcome is None:
+        if self.verdict and self.verdict.kind == "execute" and self.verdict.outcome is None:
             self._client.report_soon(self.verdict, "failed")
 
     def pause_for(self, error: FenceError) -> dict[str, Any] | None:
@@ -168,6 +162,8 @@ class GuardedCall:
 
     def refusal(self, error: FenceError) -> str:
         """What to tell the model. Where it may fork, the same call in a later turn is its decision to do so."""
+        if isinstance(error, notices.Notice) and self._written:
+            self._settle(returned=True)
         if isinstance(error, Held) and error.may_fork:
             self._after = [*self._held, f"{SHOWN}{error.review}:{self._path[-1][0]}"]
             return f"{error}\n{_MAY_FORK}"
@@ -187,30 +183,69 @@ class GuardedCall:
         return result
 
     def run(self, tool: Callable[[], T], to_json: Callable[[T], Json] = stored_results.write) -> T:
-        """Run the admitted tool, and report its outcome."""
+        """Run the admitted tool, and report its outcome. Like `admit`, it may raise the fence's refusal."""
 
         def inside() -> T:
             with self._running():
                 return tool()
 
-        try:
-            with self._ending():
-                return self._client.perform(self.verdict, inside, to_json) if self.verdict else inside()
-        except ErrorResult as errored:
-            return errored.result  # type: ignore[no-any-return]
+        return cast(T, follow(self._run(inside, to_json, in_worker=False)))
 
     async def run_async(
-        self, tool: Callable[[], Awaitable[T]], to_json: Callable[[T], Json] = stored_results.write
+        self,
+        tool: Callable[[], Awaitable[T]],
+        to_json: Callable[[T], Json] = stored_results.write,
+        *,
+        in_worker: bool = False,
     ) -> T:
+        """`in_worker` says that the framework runs the tool in a thread, which goes on after a cancellation."""
+
         async def inside() -> T:
             with self._running():
                 return await tool()
 
+        return cast(T, await follow_async(self._run(inside, to_json, in_worker)))
+
+    def _admit(self) -> Steps[None]:
+        if self._exempt:
+            return
+        call, patience, self.verdict = self._call(), self._options.fence._patience(), None
         try:
-            with self._ending():
-                return await (self._client.perform_async(self.verdict, inside, to_json) if self.verdict else inside())
-        except ErrorResult as errored:
-            return errored.result  # type: ignore[no-any-return]
+            self.verdict = yield from admitting.admit(self._client, call, hold_timeout=patience)
+        except Held as held:
+            if not (held.review and self._model_insists(held)):
+                raise
+            yield from self._client.fork(held.review)
+            self.verdict = yield from admitting.admit(self._client, call, hold_timeout=patience)
+        if self.verdict.kind == "confirm":
+            raise notices.Notice(self.verdict.notice)
+
+    def _run(self, tool: Callable[[], Any], to_json: Callable[[Any], Json], in_worker: bool) -> Steps[Any]:
+        while True:
+            verdict = self.verdict
+            try:
+                with self._on_error():
+                    if verdict is None:
+                        result = yield Step(tool, tool)
+                    else:
+                        result = yield from running.perform(self._client, verdict, tool, to_json, in_worker=in_worker)
+            except ErrorResult as errored:
+                return errored.result
+            if verdict and verdict.settles:
+                # That run only settled an earlier attempt. Whether its result answers this call is the fence's to say.
+                self._frame.close()
+                self._frame = self._open_frame()
+                yield from self._admit()
+                if not self.replayed:
+                    continue
+                if self._admitted().effect != verdict.effect:
+                    raise self._admitted().no_result("undecodable")
+            self._settle(returned=True)
+            return result
+
+    def _open_frame(self) -> CallFrame:
+        inside = self._presented, self._path, self._view, self._place, self._inner_mark, self._on_repeat
+        return CallFrame.open(self._options.fence, self.thread, *inside)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -226,7 +261,7 @@ class GuardedCall:
             raise (NotPerformed if self._options.asks_first(self.tool) else _Paused)() from pause
 
     @contextmanager
-    def _ending(self) -> Iterator[None]:
+    def _on_error(self) -> Iterator[None]:
         try:
             yield
         except (NotPerformed, _Paused) as error:
@@ -235,37 +270,71 @@ class GuardedCall:
                 raise cause from None
             raise
         except BaseException as error:
-            self._settle(returned=False, raised=not isinstance(error, ErrorResult))
+            self.raised = not isinstance(error, ErrorResult)
+            self._settle(returned=False)
             raise
-        self._settle(returned=True)
 
-    def _settle(self, returned: bool, raised: bool = False) -> None:
-        """Nested receipts come up only with a result: after an error, a new try must replay those effects."""
+    def _settle(self, returned: bool) -> None:
+        """Work out the receipts to keep. `returned` says that the model gets a result or a notice, and not an error.
+
+        A call that was cancelled keeps none, since it may yet succeed unseen. Its mark speaks for it in later turns.
+        Nested receipts come up only with a result: after an error, a new try must replay those effects.
+        """
         inner = self._frame.close()
         after = inner if returned else self._presented
         verdict = self.verdict
-        if verdict and verdict.receipt and (returned or verdict.outcome != "committed"):
+        if (
+            verdict
+            and verdict.receipt
+            and (returned or (verdict.outcome in ("failed", "unknown") and not verdict.abandoned))
+        ):
             after = verdict.receipts_after(after)
-            self._effects = [verdict.effect] if verdict.effect else []
+            self._effects = list(verdict.effects)
         self._effects += self._frame.effects if returned else []
         if after != self._presented:
             self._after = after
         if self._outer:
             self._outer.covers.update(dict.fromkeys(self.added, self.dropped))
             self._outer.take_effects(self._effects if returned else ())
-        elif self._mark and ((verdict and verdict.effect) or self._frame.effects or raised):
+            self._outer.noted += [self._noted()] if self._effects else []
+        elif self._mark and ((verdict and verdict.effect) or self._frame.effects or self.raised):
             if returned:
                 broken_off.forget(self._turn._key, self._view.unfinished)
-            broken_off.record(self._turn._key, self._mark, self._view.request, raised=raised)
+            broken_off.record(self._turn._key, self._mark, self._view.request, raised=self.raised)
+
+    def _noted(self) -> NotedCall:
+        view, call = self._view, self._written
+        noted = NotedCall(
+            tuple(self._effects),
+            number=view.number,
+            request=view.request,
+            message=view.message,
+            author=self._turn._author,
+        )
+        if call is None:
+            return noted
+        return replace(
+            noted, id=call.id and short_digest(call.id), arguments=short_digest(call.arguments), tool=call.tool
+        )
 
     def _call(self) -> Call:
         """Defaults are filled in, so that leaving one out and spelling it out are the same call."""
         fields = (self._schema or {}).get("properties") or {}
         defaults = {name: each["default"] for name, each in fields.items() if _has_default(each)}
-        arguments = encode.arguments({**defaults, **self._given})
-        complete = self._frame.scope.thread._complete
-        position = {**self._view.position(), "mark": self._mark}
-        return Call(self.thread, self.tool, arguments, self._presented, complete, self._path, self._schema, **position)
+        return Call(
+            self.thread,
+            self.tool,
+            encode.arguments({**defaults, **self._given}),
+            self._presented,
+            self._frame.scope.thread._complete,
+            self._path,
+            self._schema,
+            request=self._view.request or None,
+            view={**self._view.position(), "mark": self._mark},
+            reader="model" if self._written else "code",
+            repeat=self._repeat if self._written else None,
+            on_repeat=self._on_repeat,
+        )
 
     def _model_insists(self, held: Held) -> bool:
         shown = f"{SHOWN}{held.review}:"

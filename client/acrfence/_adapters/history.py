@@ -50,14 +50,22 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class Summary:
-    """Text that may tell the model of calls that it can no longer see."""
+    """Text that may tell the model of calls that it can no longer see.
+
+    `compacts` is for a provider's own summary: the earlier messages stay in the list, but the model is not given them.
+    """
 
     note: Note | None = None
+    compacts: bool = False
 
 
 @dataclass(frozen=True)
 class SignedThinking:
-    """Claude's thinking, before the message that it led to. Anthropic refuses it if anything earlier has changed."""
+    """Goes before a `ModelMessage` ahead of which nothing may be put in.
+
+    Anthropic refuses Claude's thinking if anything earlier has changed. A provider that holds the history up to that
+    message would never be sent the addition.
+    """
 
 
 Item = UserMessage | ModelMessage | ToolResult | Summary | SignedThinking

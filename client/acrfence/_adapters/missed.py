@@ -12,8 +12,6 @@ from acrfence._adapters.transcript import Request, Transcript
 from acrfence._protocol.catching_up import MissedEffect
 from acrfence._values import decode, exact_json, stored_results
 
-# Gemini refuses a call in the current turn that it has not signed, unless the call has this in place of a signature.
-UNSIGNED = "skip_thought_signature_validator"
 _NOT_SHOWN = "{tool} was carried out, but its result cannot be shown. Do not repeat it."
 
 
@@ -21,7 +19,8 @@ _NOT_SHOWN = "{tool} was carried out, but its result cannot be shown. Do not rep
 class MissedCall:
     """A call to put back into the conversation. `ok` is false if its outcome is unknown.
 
-    `note` goes with its result. It is put back under `request`, after that request's first `after` turns.
+    `note` goes with its result. It is put back under `request`, after that request's first `after` turns. DBOS stores
+    this class under its module's name.
     """
 
     call: ToolCall
@@ -40,17 +39,13 @@ class MissedCall:
         request, names = missed.request or "", (short_digest(call.id), short_digest(call.arguments), call.tool)
         noted = NotedCall((missed.effect,), *names, number, request, "", author, caught_up=True)
         note = notes.note([], calls=[noted]) | {"effect": missed.effect, "replayed": True, "caught_up": True}
-        stored = exact_json.dumps(verdict.result).decode() if ok and not verdict.result_unavailable else None
-        message = _NOT_SHOWN.format(tool=call.tool) if ok else verdict.message
+        stored = exact_json.dumps(verdict.result).decode() if missed.notice is None else None
+        message = missed.notice or _NOT_SHOWN.format(tool=call.tool)
         after = max(len(under.ends) - 1, 0) if under else 0
         return cls(call, ok, note, (under and under.name) or request, after, stored, message)
 
-    @property
-    def has_result(self) -> bool:
-        return self._stored is not None
-
     def result(self, wrapper: str = "", builders: stored_results.Builders | None = None) -> Any:
-        """What a replay would return, or else a sentence that says why there is no result."""
+        """What a replay would return, or else the fence's words: a notice, or why there is no result."""
         if self._stored is None:
             return self._message
         try:

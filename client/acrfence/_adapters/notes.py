@@ -45,7 +45,7 @@ class _Record:
 
 @dataclass(frozen=True)
 class View(_Record):
-    """What the model could see in one turn. The lists from `seen` to `overtaken` are a position's, in docs/api.md."""
+    """What the model could see in one turn. The fields from `seen` to `unreceived` are a position's, in docs/api.md."""
 
     # Counts the model's turns in the conversation.
     number: int = 0
@@ -54,36 +54,35 @@ class View(_Record):
     text: str = ""
     message: str = ""
     seen: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
     unfinished: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
-    overtaken: tuple[str, ...] = ()
-    # Effects that the model can see, but may not repeat in this request, as after a redelivery.
+    summarised: bool = False
+    unreceived: tuple[str, ...] = ()
+    # The effects of an earlier delivery of this request's message, which are all that is kept of `unreceived`.
     waived: tuple[str, ...] = ()
+    # The provider holds a part of the conversation for which there are no receipts.
+    blind: bool = False
 
     def position(self) -> dict[str, Any]:
-        """The fields of a `Call`."""
-        return {
-            "request": self.request or None,
-            "seen": self.seen,
-            "unfinished": self.unfinished,
-            "dropped": self.dropped,
-            "hidden": tuple(dict.fromkeys((*self.hidden, *self.waived))),
-            "overtaken": self.overtaken,
-        }
+        """The `view` of a `Call`."""
+        names = ("seen", "failed", "unfinished", "dropped", "hidden", "summarised")
+        unreceived = tuple(dict.fromkeys((*self.unreceived, *self.waived)))
+        return {name: getattr(self, name) for name in names} | {"unreceived": unreceived}
 
     def without(self, effects: Iterable[str]) -> Self:
         """The view once these effects have been replayed or caught up."""
         back = set(effects)
         lists: dict[str, Any] = {
             name: tuple(each for each in getattr(self, name) if each not in back)
-            for name in ("dropped", "hidden", "overtaken", "waived")
+            for name in ("dropped", "hidden", "unreceived", "waived")
         }
         return replace(self, **lists)
 
     def lasting(self) -> "View":
         """What later turns need to know, once a receipt has been issued under this view."""
-        return View(self.number, self.request, self.text, self.message, waived=self.waived)
+        return View(self.number, self.request, self.text, self.message, waived=self.waived, blind=self.blind)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class Outline(TypedDict):
     # A run is starting, and the stored history ends with the request's message.
     starts_over: NotRequired[bool]
     # A request whose message has started a run for a second time, and whether the model had finished its answer.
-    redelivered: NotRequired[str]
+    redelivered: NotRequired[str | None]
     finished: NotRequired[bool]
     # Marks of calls that ran, but whose run ended before the framework had stored them.
     broken_off: NotRequired[Sequence[str]]

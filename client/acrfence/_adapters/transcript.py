@@ -32,6 +32,10 @@ _PLACEHOLDER = re.compile(
 )
 
 
+def is_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.match(text))
+
+
 @dataclass(eq=False)
 class Request:
     """`text` and `message` are digests, as in a `View`. `place` is None if the user's message is no longer there."""
@@ -49,7 +53,7 @@ class Request:
 
 @dataclass(eq=False)
 class WrittenCall:
-    """A call in a history, with its result. Calls of one model message share `turn`."""
+    """A call and its result. Calls of one model message share `turn`, and are `stamped` if that message has a note."""
 
     call: ToolCall
     request: Request
@@ -75,13 +79,15 @@ class WrittenCall:
         return f"effect:{effect}" if effect else mark(self.request.text, self.call)
 
     @property
-    def unanswered(self) -> bool:
-        """Whether the tool's own result or error is missing, though a placeholder may stand there."""
-        return self.result is None or (self.result.note is None and bool(_PLACEHOLDER.match(self.result.text)))
+    def has_note(self) -> bool:
+        return self.result is not None and self.result.note is not None
 
     @property
-    def succeeded(self) -> bool:
-        return self.result is not None and self.result.ok and not _PLACEHOLDER.match(self.result.text)
+    def unanswered(self) -> bool:
+        """Whether the tool's own result or error is missing. One with a note is the tool's own, whatever it says."""
+        if self.result is None:
+            return True
+        return not (self.has_note or caught_effect(self.call.id)) and is_placeholder(self.result.text)
 
 
 class Transcript:
@@ -99,6 +105,8 @@ class Transcript:
         self.views = sorted(filter(None, map(notes.view_in, self.notes)), key=lambda view: view.number)
         self.noted = notes.calls_in(self.notes)
         self.calls: list[WrittenCall] = []
+        # How many of the calls come before a provider's own summary, and so are out of the model's sight.
+        self.compacted = 0
         # With no note among the messages, they are what a summary or a trim has left, and follow the newest request.
         start = self.views[-1] if self.views and not any("view" in each for each in within) else View()
         self.requests = [Request(start.request, start.text, start.message)]
@@ -164,6 +172,7 @@ class Transcript:
             elif isinstance(item, Summary):
                 self._follow(item.note)
                 self.request.summarised = True
+                self.compacted = len(self.calls) if item.compacts else self.compacted
             elif isinstance(item, ModelMessage):
                 self._follow(item.note)
                 turn += not isinstance(previous, ModelMessage)

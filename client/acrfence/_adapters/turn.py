@@ -1,11 +1,11 @@
 """One turn of the model: what it can see, what it has missed, and the calls that it then makes."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from acrfence._adapters import broken_off, durable, missed, notes
+from acrfence._adapters import broken_off, durable, missed, notes, sight
 from acrfence._adapters.guarded_call import GuardedCall
 from acrfence._adapters.history import (
     Describe,
@@ -16,18 +16,27 @@ from acrfence._adapters.history import (
 )
 from acrfence._adapters.missed import MissedCall
 from acrfence._adapters.notes import Note, View
+from acrfence._adapters.notices import noticed_tools
 from acrfence._adapters.options import Options
-from acrfence._adapters.sight import Sight
 from acrfence._adapters.transcript import Transcript
 from acrfence._adapters.turn_state import NOTED_CALLS, TurnState
+from acrfence._protocol import catching_up
 from acrfence._protocol.call import Call
-from acrfence._protocol.catching_up import CaughtUp, MissedEffect
+from acrfence._protocol.steps import Steps, follow, follow_async
 from acrfence._values.exact_json import Json
 
 # Requests that a catch-up asks about, from the newest back.
 _REQUESTS = 200
 
 Path = Sequence[tuple[str, str]]
+
+
+class RunStart(NamedTuple):
+    """How a turn stands to the start of its run. `Adapter.turn` explains the fields."""
+
+    redelivered: UserMessage | None
+    starts_run: bool
+    keeps_requests: bool
 
 
 class Turn(TurnState):
@@ -39,33 +48,45 @@ class Turn(TurnState):
         thread: str,
         stored: Sequence[Any],
         shown: Sequence[Any] | None,
-        beside: Iterable[Note | None],
+        beside: Sequence[Note | None],
         written: Note | None,
         author: str,
-        redelivered: UserMessage | None,
-        starts_run: bool,
-        keeps_requests: bool,
+        start: RunStart,
     ) -> None:
         super().__init__(options, thread, author)
         self._name: str = (written or {}).get("turn") or secrets.token_hex(16)
         self._input, self._missed = stored if shown is None else shown, list[MissedCall]()
-        beside = list(beside)
-        self._stored = Transcript(stored, self._options.describe, beside)
+        self._stored = Transcript(stored, options.describe, beside)
         self.receipts = self._stored.receipts if written is None else notes.receipts_in([written, *beside])
         self._kept = [] if self._outer else missed.kept_in(self._stored.notes, self._author)
         if self._kept:
-            self._stored = Transcript(self.put_back(stored), self._options.describe, beside)
+            self._stored = Transcript(self.put_back(stored), options.describe, beside)
         self._shown = self._stored if shown is None else self._read(self.put_back(shown))
-        self._sight = Sight(self._stored, self._shown, self._author, options.only_reads, options.noted_results)
         if self._outer:
-            self._view = self._outer.view
-        elif view := notes.view_in(written):
-            self._view = view
+            self._view, own = self._outer.view, [call for call in self._outer.noted if call.author == self._author]
+            self._hidden_inside = (
+                written.get("hidden", []) if written else sight.hidden_in(own, self._stored, self._shown, self._author)
+            )
         else:
-            unfinished = broken_off.unfinished(self._key, self._stored, keeps_requests)
-            self._view = self._sight.view(message_digest(redelivered) if redelivered else "", unfinished, starts_run)
+            self._view = notes.view_in(written) or sight.view_of(
+                options,
+                self._stored,
+                self._shown,
+                self._author,
+                redelivered=message_digest(start.redelivered) if start.redelivered else "",
+                starts_run=start.starts_run,
+                broken_off=broken_off.unfinished(self._key, self._stored, start.keeps_requests),
+            )
         dropped = set(self._view.dropped)
         self._noted = [call for call in self._stored.noted if dropped.isdisjoint(call.effects)]
+
+    @property
+    def noticed(self) -> set[str]:
+        """The tools whose schema needs `with_repeat` in this turn, because the model can see a notice about them."""
+        shown = self._read(self.put_back(self._input)) if self._missed else self._shown
+        current = (self._stored.request.name, "")  # A summary in the user's role starts a request with no name.
+        first = next((at for at, call in enumerate(shown.calls) if call.request.name == current[0]), 0)
+        return noticed_tools(call for call in shown.calls[first:] if call.request.name in current)
 
     @property
     def is_nested(self) -> bool:
@@ -75,32 +96,32 @@ class Turn(TurnState):
     @property
     def revises(self) -> bool:
         """Whether the model's input takes back something that the receipts say, so that `note` must not be lost."""
-        return bool(self._view.dropped or self._view.hidden or self._view.waived)
+        return bool(self._view.dropped or self._view.hidden or self._view.unreceived)
 
     def catch_up(
         self, tools: Collection[str] | None = None, path: Path = (), usable: Callable[[MissedCall], bool] | None = None
     ) -> list[MissedCall]:
-        """Fetch what the model has missed, if the adapter's `catch_up` is on. Call it before a run's first turn.
+        """Fetch what the model has missed, unless the adapter's `catch_up` is off. Call it before a run's first turn.
 
         The turn takes their receipts, so the model must be given `put_back(messages)`. `tools` are the agent's own,
         `path` leads to the agent, and it stops at the first call that is not `usable`.
         """
-        if not self._catches_up:
-            return []
-        position, options = self._asking(tools, path, usable)
-        return self._take(*self._fetched(self._options.fence._client.catch_up(position, **options)))
+        return self._take(*follow(self._fetch(tools, path, usable))) if self._catches_up(tools) else []
 
     async def catch_up_async(
         self, tools: Collection[str] | None = None, path: Path = (), usable: Callable[[MissedCall], bool] | None = None
     ) -> list[MissedCall]:
-        if not self._catches_up:
+        if not self._catches_up(tools):
             return []
-        position, options = self._asking(tools, path, usable)
+        return self._take(*await durable.step("catch_up", lambda: follow_async(self._fetch(tools, path, usable))))
 
-        async def fetch() -> tuple[list[MissedCall], list[str]]:
-            return self._fetched(await self._options.fence._client.catch_up_async(position, **options))
-
-        return self._take(*await durable.step("catch_up", fetch))
+    def was_sent(self, messages: Sequence[Any]) -> None:
+        """Give the model's real input, if anything may have cut it after `put_back`."""
+        self._shown = self._read(messages)
+        hidden = sight.hidden_in(self._noted, self._stored, self._shown, self._author, self._view.request)
+        if not self._outer and (more := [each for each in hidden if each not in self._view.hidden]):
+            intact = self._view.request in sight.intact(self._shown)
+            self._view = replace(self._view, hidden=(*self._view.hidden, *more), summarised=not intact)
 
     def put_back(self, messages: Sequence[Any]) -> list[Any]:
         """The messages with the missed calls that they lack, each under its own request."""
@@ -116,9 +137,9 @@ class Turn(TurnState):
             with_missed: Keep the missed calls, for a framework whose stored history cannot take them.
         """
         if self._outer:
-            return notes.note(self.receipts) | {"turn": self._name}
+            return notes.note(self.receipts) | {"turn": self._name, "hidden": self._hidden_inside}
         numbers = [view.number for view in (*self._stored.views, self._view) if view.request == self._view.request]
-        told = set() if whole else self._sight.told()
+        told = set() if whole else sight.recorded_in_sight(self._stored, self._shown)
         recent = (call for call in self._noted if call.request == self._view.request or call.number >= min(numbers))
         calls = [call for call in recent if call not in told]
         kept = {"missed": [call.stored() for call in self._missed]} if with_missed and self._missed else {}
@@ -150,46 +171,44 @@ class Turn(TurnState):
         steps = [(self._name, call.id)] if path is None else path
         return GuardedCall(self, call if by_model else None, actual or call, schema, steps, place, pauses, exempt)
 
-    @property
-    def _catches_up(self) -> bool:
-        return self._options.catch_up and self._outer is None and bool(self._view.request)
+    def _catches_up(self, tools: Collection[str] | None) -> bool:
+        can_act = tools is None or not all(map(self._options.only_reads, tools))
+        return self._options.catch_up and can_act and self._outer is None and bool(self._view.request)
 
-    def _asking(
+    def _fetch(
         self, tools: Collection[str] | None, path: Path, usable: Callable[[MissedCall], bool] | None
-    ) -> tuple[Call, dict[str, Any]]:
-        view = self._view
-        names = [each.name for each in self._shown.requests if each.name and each.place is not None]
-        requests = list(dict.fromkeys([view.request, *reversed(names)]))[:_REQUESTS]
+    ) -> Steps[tuple[list[MissedCall], list[str]]]:
+        view, held = self._view, notes.presentable(self.receipts)
+        visible = [each.name for each in self._shown.requests if each.name and each.place is not None]
+        requests = list(dict.fromkeys([view.request, *reversed(visible)]))[:_REQUESTS]
         present = {caught_effect(each.call.id) for each in self._shown.calls}
-        # A redelivery's calls are waived, but the model can see them.
-        asked = replace(view, hidden=(*view.hidden, *self._sight.lost()), waived=()).position()
-        position = Call(self.thread, "", {}, notes.presentable(self.receipts), True, tuple(path), **asked)
-
-        def wanted(listed: Mapping[str, Any]) -> bool:
-            return listed["effect"] not in present and (tools is None or listed["tool"] in tools)
-
-        def can_be_shown(effect: MissedEffect) -> bool:
-            return usable is None or usable(MissedCall.of(effect, view.number, self._author))
-
-        return position, {"requests": requests, "marked": True, "wanted": wanted, "usable": can_be_shown}
-
-    def _fetched(self, caught: CaughtUp) -> tuple[list[MissedCall], list[str]]:
-        view, given = self._view, self._read(self._input if caught.effects else [])
+        # After a redelivery the model can still see the calls, so they need not be put back.
+        asked = view.without(view.waived).position()
+        position = Call(
+            self.thread, "", {}, held, not view.blind, tuple(path), request=view.request, reader="model", view=asked
+        )
+        caught = yield from catching_up.catch_up(
+            self._options.fence._client,
+            position,
+            requests,
+            marked=True,
+            tools=tools,
+            wanted=lambda listed: listed["effect"] not in present,
+            usable=lambda effect: usable is None or usable(MissedCall.of(effect, view.number, self._author)),
+        )
+        given = self._read(self._input if caught.effects else [])
+        places = (missed.place_for(given, effect.request or "", view.request) for effect in caught.effects)
         calls = [
-            MissedCall.of(
-                effect, view.number, self._author, missed.place_for(given, effect.request or "", view.request)
-            )
-            for effect in caught.effects
+            MissedCall.of(effect, view.number, self._author, place)
+            for effect, place in zip(caught.effects, places, strict=True)
         ]
         return calls, caught.receipts
 
     def _take(self, calls: list[MissedCall], receipts: list[str]) -> list[MissedCall]:
         if calls:
             view = self._view.without(call.note["effect"] for call in calls)
-            # With no result to go by, the model may write the call again, and that must stay a replay.
-            unshown = [call.note["effect"] for call in calls if call.ok and not call.has_result]
-            # The new receipt stands for what was seen, unfinished and dropped.
-            self._view = replace(view, seen=(), unfinished=(), dropped=(), waived=(*view.waived, *unshown))
+            # The new receipts stand for all that the marks and `dropped` told the fence.
+            self._view = replace(view, seen=(), failed=(), unfinished=(), dropped=())
             broken_off.forget(self._key, view.unfinished)
             self.receipts, self._missed = receipts, calls
             self._noted += notes.calls_in(call.note for call in calls)
@@ -204,8 +223,8 @@ class Turn(TurnState):
 def summary_note(describe: Describe, history: Sequence[Any], summary: Sequence[Any]) -> dict[str, Any]:
     """The note for the last message of a summary that takes the place of this history."""
     old = Transcript(history, describe)
-    number = max((view.number for view in old.views), default=0)
-    receipts = Transcript([*history, *summary], describe).receipts
-    return notes.note(
-        list(dict.fromkeys([*old.receipts, *receipts])), view=View(number, old.request.name, old.request.text)
-    )
+    view = View(old.turns, old.request.name, old.request.text, blind=any(each.blind for each in old.views))
+    receipts = dict.fromkeys([*old.receipts, *Transcript([*history, *summary], describe).receipts])
+    # If the request goes on after the summary, a repeat of one of its calls must get a notice.
+    calls = [call for call in old.noted if call.request == old.request.name]
+    return notes.note(list(receipts), view=view, calls=calls[-NOTED_CALLS:])

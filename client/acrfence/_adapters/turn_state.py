@@ -21,6 +21,8 @@ class TurnState:
         self._outer = CallFrame.around(options.fence)
         self.receipts: list[str] = []
         self._view, self._noted = View(), list[NotedCall]()
+        # For a subagent, the effects of its own calls that its model cannot see.
+        self._hidden_inside: list[str] = []
 
     def memory(self, calls: Iterable[NotedCall] = (), *, whole: bool = False) -> dict[str, Any]:
         """The fields of a note that go beside a receipt of this turn. `whole` is for state that outlives messages."""

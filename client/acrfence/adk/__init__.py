@@ -19,8 +19,9 @@ from acrfence._errors import FenceError
 from acrfence._fence import Fence
 from acrfence._values import stored_results
 from acrfence._values.stored_results import ADK_RESULT
-from acrfence.adapter import KEY, Adapter, ErrorResult, MissedCall, OnHold, ToolCall
+from acrfence.adapter import KEY, Adapter, ErrorResult, MissedCall, OnHold, OnRepeat, ToolCall
 from acrfence.adk import _events as events
+from acrfence.adk import _models as models
 from acrfence.adk._events import ResultWithActions
 from acrfence.adk._session import Place, Run
 
@@ -59,33 +60,44 @@ class FencePlugin(BasePlugin):  # type: ignore[misc,unused-ignore]
     Args:
         read_only: Names or globs of tools that change nothing themselves, and run without asking the fence.
         on_hold: Whether a held call asks for a confirmation, or is shown to the model as an error.
+        on_repeat: As for `Fence.thread`.
         catch_up: From an agent's first turn on, give the model the calls that it has missed.
     """
 
     def __init__(
-        self, fence: Fence, *, read_only: Collection[str] = (), on_hold: OnHold = "pause", catch_up: bool = False
+        self,
+        fence: Fence,
+        *,
+        read_only: Collection[str] = (),
+        on_hold: OnHold = "pause",
+        on_repeat: OnRepeat | None = None,
+        catch_up: bool = True,
     ) -> None:
         super().__init__(name=KEY)
-        options: dict[str, Any] = {"read_only": read_only, "on_hold": on_hold, "catch_up": catch_up}
-        self._adapter = Adapter(fence, events.describe, events.show, noted_results=False, **options)
+        choices: dict[str, Any] = {"on_hold": on_hold, "on_repeat": on_repeat, "catch_up": catch_up}
+        self._adapter = Adapter(
+            fence, events.describe, events.show, read_only=read_only, noted_results=False, **choices
+        )
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        models.refuse_unfenced(self._adapter, invocation_context.agent)
         Run.start(invocation_context)
 
     async def before_agent_callback(self, *, agent: Any, callback_context: CallbackContext) -> None:
         """An agent that is started again, as by a node's retry, is caught up again."""
+        models.refuse_unfenced(self._adapter, agent)  # A workflow's agents are not all known when the run starts.
         place = Place(self._adapter, callback_context)
         place.run.inputs.pop(place.author, None)
 
     async def before_model_callback(self, *, callback_context: CallbackContext, llm_request: LlmRequest) -> None:
         place = Place(self._adapter, callback_context)
         first, turn = place.author not in place.run.inputs, place.next_turn(llm_request)
-        held = turn.receipts
-        missed = await turn.catch_up_async(list(llm_request.tools_dict), place.path, _can_be_shown) if first else []
-        llm_request.contents = turn.put_back(llm_request.contents)
         model = getattr(callback_context.get_invocation_context().agent, "canonical_model", None)
-        if "LiteLlm" in (kind.__name__ for kind in type(model).__mro__) and "gemini" not in (llm_request.model or ""):
-            events.unsign(llm_request.contents)
+        held, missed = turn.receipts, []
+        if first and models.can_be_caught_up(model, llm_request):
+            missed = await turn.catch_up_async(list(llm_request.tools_dict), place.path, _can_be_shown)
+        llm_request.contents = turn.put_back(llm_request.contents)
+        models.prepare(self._adapter, model, llm_request, turn.noticed)
         for each in missed:
             if isinstance(recorded := events.recorded(each), ResultWithActions):
                 callback_context.state.update(recorded.state)
@@ -120,7 +132,7 @@ class _Call:
     """One tool call. Its note goes under one key for each place in a turn, so that parallel calls do not collide."""
 
     def __init__(self, adapter: Adapter, tool: BaseTool, args: dict[str, Any], context: ToolContext) -> None:
-        self._tool, self._args, self._context, self._id = tool, args, context, context.function_call_id or ""
+        self._tool, self._context, self._id = tool, context, context.function_call_id or ""
         self._place = place = Place(adapter, context)
         event, calls = events.asking(context.session.events, self._id)
         index = next((at for at, call in enumerate(calls) if call.id == self._id), 0)
@@ -145,25 +157,26 @@ class _Call:
         if confirmation and not confirmation.confirmed and _is_hold(self._context):
             return {"error": "This tool call is rejected."}
         try:
-            try:
-                await guarded.admit_async()
-                if guarded.replayed:
-                    return self._restore(guarded.recorded(ADK_RESULT, {ADK_RESULT: ResultWithActions}))
-            except FenceError as error:
-                return self._refuse(error)
+            await guarded.admit_async()
+            if guarded.replayed:
+                return self._restore(guarded.recorded(ADK_RESULT, {ADK_RESULT: ResultWithActions}))
             before = dict(self._context.actions.state_delta)
             return await guarded.run_async(lambda: self._run(run), lambda result: self._encode(result, before))
+        except FenceError as error:
+            if guarded.raised:
+                raise
+            return self._refuse(error)
         finally:
             note = notes.note(guarded.held, guarded.dropped) | guarded.label | {"call": self._id}
             if guarded.added:
                 self._place.store[self._state_key] = note | guarded.memory()
             if self._turn.revises and self._id in self._context.actions.requested_tool_confirmations:
                 # Another process may resume the call, and could not know what the model was shown.
-                self._place.store[self._state_key] = note | {"view": self._turn.note()["view"], "paused": True}
+                self._place.store[self._state_key] = note | {"view": self._turn.note().get("view", {}), "paused": True}
 
     async def _run(self, run: Any) -> Any:
         tool, actions = self._tool, self._context.actions
-        result = await run(args=self._args | self.guarded.revised, tool_context=self._context)
+        result = await run(args=self.guarded.arguments, tool_context=self._context)
         if self._id in actions.requested_tool_confirmations or self._id in actions.requested_auth_configs:
             raise ErrorResult(result, performed=False)
         if isinstance(result, dict) and any(result.get(key) for key in ("error", "isError", "is_error")):
@@ -178,7 +191,7 @@ class _Call:
         ):
             self._context.request_confirmation(hint=hold["message"], payload=hold)
             self._context.actions.skip_summarization = True
-        return {"error": self.guarded.refusal(error)}
+        return {"result" if self.guarded.done else "error": self.guarded.refusal(error)}
 
     def _encode(self, result: Any, before: dict[str, Any]) -> Any:
         """What the tool did to the session is part of its result, since a rewind undoes that too."""

@@ -7,8 +7,7 @@ from google.adk.events import Event
 from google.genai import types
 
 from acrfence._adapters import notes
-from acrfence._adapters.history import caught_effect
-from acrfence._adapters.missed import UNSIGNED
+from acrfence._adapters.providers import UNSIGNED
 from acrfence._values.stored_results import ADK_RESULT
 from acrfence.adapter import (
     KEY,
@@ -69,13 +68,6 @@ def show(missed: MissedCall) -> list[Any]:
         types.Content(role="model", parts=[types.Part(function_call=asked, thought_signature=UNSIGNED.encode())]),
         types.Content(role="user", parts=[types.Part(function_response=answer)]),
     ]
-
-
-def unsign(contents: Sequence[Any]) -> None:
-    """Take Gemini's stand-in signature off the missed calls. LiteLLM would send it on to any provider."""
-    for part in (part for content in contents for part in content.parts or ()):
-        if part.function_call and caught_effect(part.function_call.id or ""):
-            part.thought_signature = None
 
 
 def recorded(missed: MissedCall) -> Any:

@@ -90,7 +90,9 @@ class Place:
         # Another plugin may have answered in the model's place, so that the latest request is an earlier turn's.
         own = (each for each in stored[then:place] if (each.author, each.branch or "") == self._who)
         if request is not None and then <= place and not any(each.get_function_responses() for each in own):
-            return self._turn(stored[:place], request.contents)
+            turn = self._turn(stored[:place], request.contents)
+            turn.was_sent(self._as_requested(request.contents, get_active_events(stored[:place])))
+            return turn
         found = (note for event in reversed(stored[place:]) for note in events.notes_in(event))
         paused = next((note for note in found if note.get("paused") and note["call"] == call), None)
         return self._turn(stored[:place], None, paused and notes.without_receipts(paused))

@@ -1,25 +1,23 @@
 """A node's tool calls, each taken through the fence."""
 
-import copy
-import functools
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp, ParentCommand
-from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
+from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
-from pydantic import BaseModel, ValidationError
 
 from acrfence._adapters.frames import CallFrame
 from acrfence._adapters.notes import KEY
+from acrfence._adapters.notices import without_repeat
 from acrfence._errors import ConfigurationError, FenceError
 from acrfence._values import stored_results
 from acrfence.adapter import Adapter, ErrorResult, ToolCall
 from acrfence.langgraph import _results as results
 from acrfence.langgraph import _state as state
+from acrfence.langgraph import _tools as tools
 from acrfence.langgraph._conversation import Conversation, as_call
 from acrfence.langgraph._deepagents import runs_fenced_subagent
 from acrfence.langgraph._task import NAME_IT, Task, pause
@@ -49,12 +47,6 @@ class ToolCalls:
         if invalid := self._invalid(request):
             return invalid
         call = _Call(self, request)
-        try:
-            call.guarded.admit()
-            if call.guarded.replayed:
-                return call.replay()
-        except FenceError as error:
-            return call.refuse(error)
 
         def run() -> Any:
             try:
@@ -62,21 +54,18 @@ class ToolCalls:
             except ParentCommand as command:
                 return call.task.claim(command)
 
-        with call.keeping_receipts_on_error():
-            return call.finish(call.guarded.run(run, call.encode))
+        try:
+            call.guarded.admit()
+            return call.replay() if call.guarded.replayed else call.finish(call.guarded.run(run, call.encode))
+        except Exception as error:
+            return call.after_error(error)
 
     async def wrap_async(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Output]]
     ) -> _Output:
         if invalid := self._invalid(request):
             return invalid
-        call = _Call(self, request)
-        try:
-            await call.guarded.admit_async()
-            if call.guarded.replayed:
-                return call.replay()
-        except FenceError as error:
-            return call.refuse(error)
+        call, in_worker = _Call(self, request), tools.runs_in_worker(request.tool)
 
         async def run() -> Any:
             try:
@@ -84,28 +73,19 @@ class ToolCalls:
             except ParentCommand as command:
                 return call.task.claim(command)
 
-        with call.keeping_receipts_on_error():
-            return call.finish(await call.guarded.run_async(run, call.encode))
+        try:
+            await call.guarded.admit_async()
+            if call.guarded.replayed:
+                return call.replay()
+            return call.finish(await call.guarded.run_async(run, call.encode, in_worker=in_worker))
+        except Exception as error:
+            return call.after_error(error)
 
     def _invalid(self, request: ToolCallRequest) -> ToolMessage | None:
-        """The error for bad arguments. Found later, it could not be told from a ValidationError in the tool's body."""
-        tool, arguments = request.tool, request.tool_call["args"]
-        if tool is None or self.only_reads(request):
+        if request.tool is None or self.only_reads(request):
             return None
-        if not (isinstance(tool.args_schema, type) and issubclass(tool.args_schema, BaseModel)):
-            return None
-        try:
-            tool.args_schema.model_validate(copy.deepcopy(arguments))
-        except ValidationError as error:
-            injected = tool.args_schema.model_fields.keys() - (_schema(tool) or {}).get("properties", {}).keys()
-            errors = [
-                each for each in error.errors() if (each["loc"][0] not in injected if each["loc"] else not injected)
-            ]
-            if errors:
-                return _error(request, ToolInvocationError(tool.name, error, arguments, errors).message)
-        except Exception:  # A validator that needs an injected argument may raise anything.
-            return None
-        return None
+        problem = tools.invalid(request.tool, without_repeat(request.tool_call["args"]))
+        return None if problem is None else _reply(request, problem)
 
 
 class _Call:
@@ -127,11 +107,11 @@ class _Call:
         turn = self._conversation.turn(
             self._conversation.messages[:place], written=message and message.response_metadata.get(KEY)
         )
-        self._raised: list[Exception] = []
+        self._watched: tools.WatchedTool | None = None
         delegates = bool(calls.middleware) and runs_fenced_subagent(request.tool, given.arguments, calls.middleware)
         self.guarded = turn.call(
             written,
-            None if reads else _schema(request.tool),
+            None if reads else tools.schema_of(request.tool),
             actual=given,
             by_model=message is not None,
             path=[*task.path_below(self._outer.place if self._outer else "")[:-1], (task.turn(message), self._id)],
@@ -141,22 +121,20 @@ class _Call:
         )
 
     def request(self) -> ToolCallRequest:
-        request, call = self._request, self._request.tool_call
-        if revised := self.guarded.revised:
-            request = request.override(tool_call={**call, "args": call["args"] | revised})
-        # A copy of any other class would lose what the tool writes to its own attributes.
-        if request.tool and request.tool.handle_tool_error and type(request.tool) in (StructuredTool, Tool):
-            noting = functools.partial(_handled, request.tool.handle_tool_error, self._raised)
-            request = request.override(tool=request.tool.model_copy(update={"handle_tool_error": noting}))
-        if request.tool and not self._calls.middleware:
-            request = request.override(tool=cast(BaseTool, _Watched(request.tool, self._raised)))
-        return request
+        request, verdict = self._request, self.guarded.verdict
+        request = request.override(tool_call={**request.tool_call, "args": self.guarded.arguments})
+        if request.tool is None or verdict is None:
+            return request
+        self._watched = tools.WatchedTool(request.tool, bool(verdict.declared.idempotent or verdict.declared.key))
+        return request.override(tool=cast(BaseTool, self._watched))
 
     def checked(self, output: Any) -> Any:
-        if any(reply.status == "error" for reply in self._replies(output)):
+        """Raises ErrorResult if the output stands for an error, whether or not it is marked as one."""
+        error = self._watched.error if self._watched is not None else None
+        if error or any(reply.status == "error" for reply in self._replies(output)):
             if self._request.tool is None and self._is_unknown_tool(output):
                 raise ErrorResult(output, performed=False)
-            raise ErrorResult(output) from next(iter(self._raised), None)
+            raise ErrorResult(output) from error
         return output
 
     def _is_unknown_tool(self, output: Any) -> bool:
@@ -173,21 +151,18 @@ class _Call:
         output = self.guarded.recorded(stored_results.TOOL_MESSAGE, results.builders(self._request.state, key))
         return self.finish(results.readdress(output, self._given, self._request.tool, key))
 
-    def refuse(self, error: FenceError) -> _Output:
-        if hold := self.guarded.pause_for(error):
-            pause(hold | {"tool_call_id": self._id})
-        return self.finish(_error(self._request, self.guarded.refusal(error)))
-
-    @contextmanager
-    def keeping_receipts_on_error(self) -> Iterator[None]:
-        """Outer middleware may make the exception into a message, which then has no receipt."""
-        try:
-            yield
-        except Exception:
-            if self._message and self._message.id and self.guarded.added:
-                call = f"{self._message.id}/{self._id}"
-                self._calls.adapter.keep_unstored(self.guarded.thread, call, self._note(self._entries()))
-            raise
+    def after_error(self, error: Exception) -> _Output:
+        """Answers the fence's refusal. Any other exception goes on."""
+        guarded = self.guarded
+        if isinstance(error, FenceError) and not guarded.raised:
+            if hold := guarded.pause_for(error):
+                pause(hold | {"tool_call_id": self._id})
+            return self.finish(_reply(self._request, guarded.refusal(error), ok=guarded.done))
+        if self._message and self._message.id and guarded.added:
+            # Outer middleware may make the exception into a message, which then has no receipt.
+            call = f"{self._message.id}/{self._id}"
+            self._calls.adapter.keep_unstored(guarded.thread, call, self._note(self._entries()))
+        raise error
 
     def finish(self, output: Any) -> _Output:
         guarded, channel = self.guarded, self._conversation.channel
@@ -216,40 +191,6 @@ class _Call:
         return [each for each in results.replies(output, self._calls.messages_key) if each.tool_call_id == self._id]
 
 
-class _Watched:
-    """Stands for a tool, to see its exception before `handle_tool_errors` makes text of it."""
-
-    def __init__(self, tool: BaseTool, raised: list[Exception]) -> None:
-        self._tool, self._raised = tool, raised
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._tool, name)
-
-    def invoke(self, *args: Any) -> Any:
-        with self._watching():
-            return self._tool.invoke(*args)
-
-    async def ainvoke(self, *args: Any) -> Any:
-        with self._watching():
-            return await self._tool.ainvoke(*args)
-
-    @contextmanager
-    def _watching(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._raised.append(error)
-            raise
-
-
-def _handled(handler: Any, raised: list[Exception], error: ToolException) -> Any:
-    """What a tool's own `handle_tool_error` makes of an exception, which is kept so that declarations apply to it."""
-    raised.append(error)
-    if callable(handler):
-        return handler(error)
-    return handler if isinstance(handler, str) else next(iter(error.args), "Tool execution error")
-
-
 def _written(messages: Sequence[Any], given: ToolCall) -> tuple[int, ToolCall]:
     """The place of the model's message that made this call, and the call as it stands there."""
     for place in reversed(range(len(messages))):
@@ -259,19 +200,6 @@ def _written(messages: Sequence[Any], given: ToolCall) -> tuple[int, ToolCall]:
     return len(messages), given
 
 
-def _schema(tool: BaseTool | None) -> dict[str, Any] | None:
-    """Without a schema the fence goes by names and values, so a tool that has none is still fenced."""
-    with suppress(Exception):
-        schema: Any = tool and tool.tool_call_schema
-        return cast("dict[str, Any] | None", schema if schema is None or isinstance(schema, dict) else _of(schema))
-    return None
-
-
-@functools.lru_cache(maxsize=512)
-def _of(model: Any) -> Any:
-    return model.model_json_schema() if issubclass(model, BaseModel) else model.schema()
-
-
-def _error(request: ToolCallRequest, text: str) -> ToolMessage:
+def _reply(request: ToolCallRequest, text: str, *, ok: bool = False) -> ToolMessage:
     call = request.tool_call
-    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="success" if ok else "error")

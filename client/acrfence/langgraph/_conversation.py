@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from acrfence._adapters import notes
 from acrfence._adapters.notes import KEY, Note
+from acrfence._adapters.transcript import is_placeholder
 from acrfence.adapter import (
     Adapter,
     Item,
@@ -31,14 +32,17 @@ def describe(message: Any) -> Iterator[Item]:
         yield Summary()
     elif isinstance(message, AIMessage):
         note = message.response_metadata.get(KEY)
-        if _has_claudes_thinking(message):
+        kinds = {block.get("type") for block in message.content if isinstance(block, dict)}
+        if "compaction" in kinds:
+            yield Summary(compacts=True)
+        if _nothing_may_go_before(message, kinds):
             yield SignedThinking()
         if note is None and not message.tool_calls:
             yield Summary()  # The application may have written it.
         yield ModelMessage([as_call(call) for call in message.tool_calls], note)
     elif isinstance(message, ToolMessage):
         entries = message.response_metadata.get(KEY, {}).get("receipts")
-        note = notes.without_receipts(next(iter(entries.values()))) if entries else None
+        note = notes.without_receipts(max(entries.values(), key=len)) if entries else None
         yield ToolResult(message.tool_call_id, message.status != "error", message.text, note)
 
 
@@ -95,16 +99,17 @@ class Conversation:
                 asked_by = message.id
             elif isinstance(message, ToolMessage) and KEY not in message.response_metadata:
                 kept = self._adapter.unstored(self._thread, f"{asked_by}/{message.tool_call_id}")
-                if kept:
+                if kept and not is_placeholder(message.text):  # With a note, it would pass for the tool's own error.
                     yield message.model_copy(update={"response_metadata": {**message.response_metadata, KEY: kept}})
                     continue
             yield message
 
 
-def _has_claudes_thinking(message: AIMessage) -> bool:
-    kinds = (block.get("type") for block in message.content if isinstance(block, dict))
-    thought = any(kind in ("thinking", "redacted_thinking", "reasoning", "reasoning_content") for kind in kinds)
-    return thought and "claude" in str(message.response_metadata.get("model_name"))
+def _nothing_may_go_before(message: AIMessage, kinds: set[Any]) -> bool:
+    """Claude has signed it, or OpenAI may hold it: `use_previous_response_id` sends only the messages after it."""
+    thought = not kinds.isdisjoint(("thinking", "redacted_thinking", "reasoning", "reasoning_content"))
+    metadata = message.response_metadata
+    return (thought and "claude" in str(metadata.get("model_name"))) or str(metadata.get("id")).startswith("resp_")
 
 
 def _user_message(message: Any) -> UserMessage | None:

@@ -12,13 +12,15 @@ from acrfence._adapters import notes
 from acrfence._adapters.notes import KEY
 from acrfence._errors import NoThread
 from acrfence._values import stored_results
-from acrfence.adapter import NO_RESULT, Adapter, MissedCall
+from acrfence.adapter import NO_RESULT, Adapter, MissedCall, takes_missed_calls
 from acrfence.langgraph import _results as results
 from acrfence.langgraph import _state as state
 from acrfence.langgraph._conversation import Conversation
 from acrfence.langgraph._task import NAME_IT, Task
 
 _MESSAGES = "messages"
+# The attributes in which chat models keep their name or their provider's address.
+_MODEL_NAMES = ("model", "model_name", "model_id", "openai_api_base")
 
 
 def show(missed: MissedCall) -> list[Any]:
@@ -36,7 +38,13 @@ class ModelCall:
     """
 
     def __init__(
-        self, adapter: Adapter, task: Task, stored: Sequence[Any], shown: Sequence[Any], tools: Sequence[str]
+        self,
+        adapter: Adapter,
+        task: Task,
+        stored: Sequence[Any],
+        shown: Sequence[Any],
+        tools: Sequence[str],
+        model: Any,
     ) -> None:
         thread = adapter.thread(task.thread, NAME_IT)
         self._task, self._old, self._tools, self._missed = task, stored, tools, list[MissedCall]()
@@ -44,25 +52,30 @@ class ModelCall:
         self._stored, self._shown = list(_answered(conversation.messages)), list(_answered(shown))
         self._turn = conversation.turn(self._stored, self._shown)
         self._receipts = self._turn.receipts
+        self._catches_up = not task.run.caught_up and takes_missed_calls(*_names_of(model, stored))
 
     @classmethod
     def of(
-        cls, adapter: Adapter, stored: Sequence[Any], shown: Sequence[Any], tools: Sequence[str]
+        cls, adapter: Adapter, stored: Sequence[Any], shown: Sequence[Any], tools: Sequence[str], model: Any = None
     ) -> "ModelCall | None":
         """None for a run with no thread, which is refused only if it calls a tool."""
         try:
-            return cls(adapter, Task(get_config()), stored, shown, tools)
+            return cls(adapter, Task(get_config()), stored, shown, tools, model)
         except NoThread:
             return None
 
+    @property
+    def noticed(self) -> set[str]:
+        return self._turn.noticed
+
     def input(self) -> list[Any]:
         """The messages to give the model."""
-        if not self._task.run.caught_up:
+        if self._catches_up:
             self._missed = self._turn.catch_up(self._tools, self._path, _can_be_shown)
         return self._turn.put_back(self._shown)
 
     async def input_async(self) -> list[Any]:
-        if not self._task.run.caught_up:
+        if self._catches_up:
             self._missed = await self._turn.catch_up_async(self._tools, self._path, _can_be_shown)
         return self._turn.put_back(self._shown)
 
@@ -109,6 +122,13 @@ class ModelCall:
         return [
             each for at, each in enumerate(writes) if at == last[each[0]] or not self._task.takes_one_write(each[0])
         ]
+
+
+def _names_of(model: Any, messages: Sequence[Any]) -> list[Any]:
+    """A graph's own node keeps its model to itself, so there only the model's earlier messages name it."""
+    if model is None:
+        return [each.response_metadata.get("model_name") for each in messages if isinstance(each, AIMessage)]
+    return [type(model).__name__, *(getattr(model, name, None) for name in _MODEL_NAMES)]
 
 
 def _output(missed: MissedCall) -> Any:

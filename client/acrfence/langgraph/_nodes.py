@@ -44,7 +44,14 @@ def in_node(adapter: Adapter) -> Iterator[Finish]:
     path = (*(outer.scope.prefix if outer else ()), *task.path_below(outer.place if outer else ""))
     view = turn._view
     frame = CallFrame.open(
-        adapter.fence, thread, notes.presentable(held), path, view, task.namespace, outer.mark if outer else None
+        adapter.fence,
+        thread,
+        notes.presentable(held),
+        path,
+        view,
+        task.namespace,
+        outer.mark if outer else None,
+        adapter.on_repeat,
     )
 
     def finish(output: Any) -> Any:
@@ -72,7 +79,9 @@ def in_task(fence: Fence) -> Iterator[Finish]:
     held, thread = list(scope.receipts), scope.thread
     path = (*scope.prefix, *task.path_below(outer.place if outer else ""))
     view = outer.view if outer else View(request=thread.request or "")
-    frame = CallFrame.open(fence, thread.name, held, path, view, task.namespace, outer.mark if outer else None)
+    frame = CallFrame.open(
+        fence, thread.name, held, path, view, task.namespace, outer.mark if outer else None, thread._on_repeat
+    )
     frame.scope.thread._complete, frame.scope.thread._on_hold = thread._complete, thread._on_hold
 
     def finish(result: Any) -> Any:

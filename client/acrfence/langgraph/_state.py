@@ -15,7 +15,7 @@ _VERSION = 1
 
 # By receipt: the format's version `v`, the `graph` that got it, and the receipts that it `replaces`. A subgraph gives
 # its parent only its final state, so `outer` names those of the parent's that its earlier receipts replaced.
-# An entry also has a note's `view` and `calls`.
+# An entry may also have a note's `view` and `calls`.
 Entries = dict[str, dict[str, Any]]
 
 
@@ -41,7 +41,9 @@ def entry(graph: str, replaces: Sequence[str], outer: Sequence[str]) -> dict[str
 
 
 def with_memory(entries: Entries, memory: Mapping[str, Any]) -> Entries:
-    return {receipt: {**each, **memory} for receipt, each in entries.items()}
+    """Only the last entry gets it. A catch-up has an entry for each effect, and the next call replaces them all."""
+    last = next(reversed(entries), None)
+    return {receipt: {**each, **memory} if receipt == last else each for receipt, each in entries.items()}
 
 
 def as_notes(entries: Entries) -> list[Note]:

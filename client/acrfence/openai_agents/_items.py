@@ -7,7 +7,7 @@ from typing import Any
 from agents import ItemHelpers
 from openai.types.responses import ResponseFunctionToolCall
 
-from acrfence._adapters.missed import UNSIGNED
+from acrfence._adapters.providers import UNSIGNED
 from acrfence._values import exact_json
 from acrfence.adapter import (
     KEY,
@@ -58,7 +58,7 @@ def describe(item: Any) -> Iterator[Item]:
             yield Summary(note)
         yield UserMessage(_text(get(item, "content")), get(item, "id"))
     elif role or kind == "compaction":
-        yield Summary(note)
+        yield Summary(note, compacts=kind == "compaction")
 
 
 def show(missed: MissedCall) -> list[Any]:
@@ -101,7 +101,8 @@ def results_of(calls: Sequence[Any], items: Sequence[Any]) -> Iterator[ToolResul
     outputs = {get(item, "call_id"): item for item in items if get(item, "type") == OUTPUT}
     for call in calls:
         if "answer" in (note := note_of(call) or {}):
-            yield ToolResult(call.call_id, "result" in note, note=note.get("result"))
+            shown = _result(outputs[call.call_id]).text if call.call_id in outputs else ""
+            yield ToolResult(call.call_id, "result" in note, shown, note.get("result"))
         elif call.call_id in outputs:
             yield _result(outputs[call.call_id])
 

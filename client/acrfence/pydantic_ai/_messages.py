@@ -1,9 +1,10 @@
 """Pydantic AI's messages in the adapters' common terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from pydantic_ai import ToolDefinition
 from pydantic_ai.messages import (
     CompactionPart,
     ModelMessage,
@@ -31,6 +32,7 @@ from acrfence.adapter import (
     ToolCall,
     ToolResult,
     UserMessage,
+    with_repeat,
 )
 
 M = TypeVar("M", bound=ModelMessage)
@@ -42,9 +44,9 @@ def describe(message: ModelMessage) -> Iterator[Item]:
         thoughts = [part for part in message.parts if isinstance(part, ThinkingPart) and part.signature]
         if thoughts and "claude" in (message.model_name or ""):
             yield SignedThinking()
-        # The application may have written a response that has no note.
-        if any(isinstance(part, CompactionPart) for part in message.parts) or not (note or message.tool_calls):
-            yield Summary()
+        compacts = any(isinstance(part, CompactionPart) for part in message.parts)
+        if compacts or not (note or message.tool_calls):  # The application may have written one that has no note.
+            yield Summary(compacts=compacts)
         yield adapter.ModelMessage([as_call(part) for part in message.tool_calls], note)
         return
     answers = bool(returns([message]))
@@ -52,7 +54,8 @@ def describe(message: ModelMessage) -> Iterator[Item]:
         if isinstance(part, ToolReturnPart):
             own = part.metadata.get(KEY) if isinstance(part.metadata, dict) else None
             text = part.content if isinstance(part.content, str) else ""
-            yield ToolResult(part.tool_call_id, part.outcome == "success", text, own)
+            cut_short = part.outcome in ("interrupted", "skipped")
+            yield ToolResult(part.tool_call_id, part.outcome == "success", NO_RESULT if cut_short else text, own)
         elif isinstance(part, UserPromptPart):
             yield UserMessage(_text(part))
         elif isinstance(part, SystemPromptPart | CompactionPart):
@@ -67,6 +70,12 @@ def show(missed: MissedCall) -> list[ModelMessage]:
     metadata = {**(own or {}), KEY: missed.note} if isinstance(own, dict | None) else own
     part = ToolReturnPart(call.tool, value, call.id, metadata=metadata, outcome="success" if missed.ok else "failed")
     return [ModelResponse([ToolCallPart(call.tool, dict(call.arguments), call.id)]), ModelRequest([part])]
+
+
+def offered(tool: ToolDefinition, noticed: Collection[str]) -> ToolDefinition:
+    if tool.name not in noticed:
+        return tool
+    return replace(tool, parameters_json_schema=with_repeat(tool.parameters_json_schema, strict=bool(tool.strict)))
 
 
 def as_call(part: ToolCallPart) -> ToolCall:

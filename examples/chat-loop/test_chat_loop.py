@@ -12,17 +12,26 @@ from acrfence.adapter_tests import world as world
 
 TEXT = {"type": "string"}
 SLIP = TEXT | {"description": "A single-use token.", "default": ""}
-PAYMENT = {"properties": {"to": TEXT, "amount": {"type": "integer"}, "idempotency_key": TEXT, "slip": SLIP}}
+PAYMENT = {
+    "properties": {
+        "to": TEXT,
+        "amount": {"type": "integer"},
+        "idempotency_key": TEXT,
+        "slip": SLIP,
+        "token": TEXT | {"default": ""},
+    }
+}
 
 
-def scripted(messages):
+def scripted(messages, schemas):
     """Follows the prompt. As a provider does, it refuses a call that has no result."""
     assert sum(len(each.get("tool_calls", ())) for each in messages) == sum(each["role"] == "tool" for each in messages)
     asked = max(place for place, each in enumerate(messages) if each["role"] == "user")
     taken = sum(each["role"] == "assistant" for each in messages[asked:])
+    told = [each["content"] for each in messages[asked:] if each["role"] == "tool"]
     calls = [
         {"id": call_id(arguments, f"call_{place}"), "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for place, (name, arguments) in enumerate(next_calls(messages[asked]["content"], taken))
+        for place, (name, arguments) in enumerate(next_calls(messages[asked]["content"], taken, told, schemas))
     ]
     return {"role": "assistant", "tool_calls": calls} if calls else {"role": "assistant", "content": "done"}
 
@@ -31,7 +40,7 @@ class Chat(Loop):
     shown_errors = (TimeoutError, NotPerformed, Declined)
 
     def __init__(self, world, fence, **options):
-        def transfer(to, amount, idempotency_key, slip=""):
+        def transfer(to, amount, idempotency_key, slip="", token=""):
             return world.transfer(to, amount, idempotency_key)
 
         def delegate(request):
@@ -44,7 +53,9 @@ class Chat(Loop):
 
     def filtered(self, messages):
         is_users, is_models = (lambda each: each["role"] == "user"), (lambda each: each["role"] == "assistant")
-        return list(self.world.filtered(messages, is_users, is_models))
+        return list(
+            self.world.filtered(messages, is_users, is_models, lambda text: {"role": "system", "content": text})
+        )
 
     def through(self, *arguments):
         result = super().through(*arguments)

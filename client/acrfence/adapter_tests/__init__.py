@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite(*(f"{__name__}.{part}" for part in ("_memory", "_receipts", "_recovery")))
+pytest.register_assert_rewrite(*(f"{__name__}.{part}" for part in ("_memory", "_notices", "_receipts", "_recovery")))
 
 from acrfence.adapter_tests._memory import Memory  # noqa: E402
+from acrfence.adapter_tests._notices import Attacks, Notices  # noqa: E402
 from acrfence.adapter_tests._receipts import Receipts  # noqa: E402
 from acrfence.adapter_tests._recovery import Recovery  # noqa: E402
 from acrfence.adapter_tests._world import Crash, Declined, Reply, World, call_id, next_calls, prompt  # noqa: E402
@@ -14,7 +15,7 @@ from acrfence.adapter_tests._world import Crash, Declined, Reply, World, call_id
 __all__ = ["Contract", "Crash", "Declined", "Reply", "World", "call_id", "next_calls", "prompt", "world"]
 
 
-class Contract(Receipts, Memory, Recovery):
+class Contract(Attacks, Receipts, Memory, Recovery, Notices):
     """Subclass this, with `Chat` set to your framework's conversation."""
 
 

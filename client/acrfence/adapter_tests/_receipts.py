@@ -38,7 +38,11 @@ class Conversations:
     thread = "invoice-42"
 
     def chat(self, world, fenced=True, **options):
-        return self.Chat(world, world.fence if fenced else None, **options)
+        """With no catch-up, so that a restored model writes its calls again."""
+        return self.Chat(world, world.fence if fenced else None, catch_up=False, **options)
+
+    def by_default(self, world, **options):
+        return self.Chat(world, world.fence, **options)
 
     def held(self, world, **options):
         """A conversation that paid Bob, was rewound, and now wants to pay Carol."""

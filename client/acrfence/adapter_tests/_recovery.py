@@ -14,7 +14,7 @@ PAYROLL = [pay(to, reworded=True) for to in ("Ann", "Bob", "Carol")]
 class Recovery(Conversations):
     def restored(self, world, *turns, **options):
         """A conversation that took these turns, and was put back to its start."""
-        chat = self.chat(world, catch_up=True, **options)
+        chat = self.by_default(world, **options)
         start = chat.mark()
         chat.say(*turns)
         chat.rewind(start)
@@ -23,9 +23,9 @@ class Recovery(Conversations):
     def killed(self, world, *turns):
         """A conversation whose process was killed after its second payment, restored from before the request."""
         start = self.chat(world).mark()
-        world.kill(lambda: self.chat(world, catch_up=True).say(*turns), payments=2)
+        world.kill(lambda: self.by_default(world).say(*turns), payments=2)
         assert world.paid == ["Ann", "Bob"]
-        chat = self.chat(world, catch_up=True)
+        chat = self.by_default(world)
         chat.rewind(start)
         return chat
 
@@ -47,7 +47,7 @@ class Recovery(Conversations):
         assert world.paid == ["Ann", "Bob"]
 
     def test_a_model_that_is_restored_twice_is_caught_up_twice(self, world):
-        chat = self.chat(world, catch_up=True)
+        chat = self.by_default(world)
         chat.say(pay("Dave"))
         start = chat.mark()
         for _ in range(3):
@@ -57,14 +57,14 @@ class Recovery(Conversations):
         assert (world.paid, world.reviews) == (["Ann", "Bob", "Dave", "Dave"], [])
 
     def test_a_second_request_in_the_same_words_is_not_caught_up_on_the_first(self, world):
-        chat = self.chat(world, catch_up=True)
+        chat = self.by_default(world)
         for forget in (lambda: None, chat.lose_notes, chat.summarise, chat.summarise, lambda: None):
             chat.say(pay())
             forget()
         assert (world.paid, world.reviews) == (["Bob"] * 5, [])
 
     def test_a_restore_after_a_summary_is_caught_up(self, world):
-        chat = self.chat(world, catch_up=True)
+        chat = self.by_default(world)
         chat.say(pay("Dave"))
         chat.summarise()
         start = chat.mark()
@@ -99,7 +99,7 @@ class Recovery(Conversations):
 
     def test_without_the_fence_the_model_runs_with_no_catch_up(self, world):
         world.cut_off()
-        assert "1000" in self.chat(world, catch_up=True, read_only=["balance"]).say(["balance", {}]).results[0]
+        assert "1000" in self.by_default(world, read_only=["balance"]).say(["balance", {}]).results[0]
 
     def test_an_unknown_outcome_is_caught_up_as_an_error_and_other_work_goes_on(self, world):
         world.fault = "timeout"
@@ -138,7 +138,7 @@ class Recovery(Conversations):
         assert world.effects == [("transfer", "failed")]
 
     def test_a_missed_call_goes_under_its_own_request_and_not_under_the_next(self, world):
-        chat, world.crash_at = self.chat(world, catch_up=True), "after the tool"
+        chat, world.crash_at = self.by_default(world), "after the tool"
         with pytest.raises(Exception, match="the tool"):
             chat.say(pay())
         chat.say(pay())
@@ -147,7 +147,7 @@ class Recovery(Conversations):
 
     def test_a_caught_up_model_keeps_what_it_was_shown_across_a_pause(self, world):
         world.policy(transfer={"approval": "always"})
-        chat = self.chat(world, catch_up=True)
+        chat = self.by_default(world)
         start, paused = chat.mark(), chat.say(*PAYROLL[:2])
         world.decide("approve")
         chat.resume(paused)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import secrets
 import signal
 import socket
@@ -10,6 +11,7 @@ import traceback
 from dataclasses import dataclass, field
 
 from acrfence import Fence, NotPerformed
+from acrfence._adapters.notices import REPEAT
 from acrfence._cli.admin import Admin
 
 
@@ -24,7 +26,7 @@ class Declined(Exception):
 
 
 def pay(to="Bob", amount=500, **more):
-    """With `reworded=True` the model writes the payee in other words each time."""
+    """With `reworded=True` the model writes the payee in new words. With `insist=True` it goes past the last notice."""
     return ["transfer", {"to": to, "amount": amount, **more}]
 
 
@@ -37,17 +39,25 @@ def prompt(*turns):
     return json.dumps([list(turn) if isinstance(turn, tuple) else [turn] for turn in turns])
 
 
-def next_calls(request, turns_taken):
-    """The model: it follows the prompt's turns, and makes up a new key each time. Plain words mean paying Bob."""
+def next_calls(request, turns_taken, results=(), schemas=None):
+    """The model: it follows the prompt's turns, and makes up a new key each time. Plain words mean paying Bob.
+
+    `results` are the texts that the tools have given it in this request, and `schemas` its tools' schemas by name.
+    """
     turns = json.JSONDecoder().raw_decode(request)[0] if request.startswith("[") else [[pay()]]
     calls = turns[turns_taken] if turns_taken < len(turns) else []
-    return [(name, _payment(**arguments) if name == "transfer" else arguments) for name, arguments in calls]
+    values = re.findall(rf'"{REPEAT}": "([^"]+)"', "".join(results))
+    if schemas is not None:
+        offered = [name for name, schema in schemas.items() if REPEAT in schema.get("properties", {})]
+        insists = any(arguments.get("insist") for _, arguments in calls)
+        assert offered == ["transfer"] if insists else values or not offered, f"{REPEAT} is offered on {offered}"
+    return [(name, _payment(values, **arguments) if name == "transfer" else arguments) for name, arguments in calls]
 
 
-def _payment(reworded=False, **arguments):
+def _payment(values, reworded=False, insist=False, **arguments):
     if reworded:
         arguments["to"] += ", of " + "".join(secrets.choice("aeiklmnorst") for _ in range(9))
-    return {"idempotency_key": secrets.token_hex(8), **arguments}
+    return {"idempotency_key": secrets.token_hex(8), **arguments, **({REPEAT: values[-1]} if insist else {})}
 
 
 def call_id(arguments, usual):
@@ -85,6 +95,8 @@ class World:
         self._die_after, self.crash = 0, Crash
         # For each of the model's next turns, how many of the request's first turns a filter hides from it.
         self.hiding = []
+        # The text that the filter puts in their place, if any.
+        self.summary = None
         self._books = folder / "books"
         self._books.touch()
 
@@ -129,13 +141,14 @@ class World:
     def keys(self):
         return [entry[2] for entry in self._entries()]
 
-    def filtered(self, messages, is_users, is_models):
-        """The model's next input, without the turns that `hiding` names."""
+    def filtered(self, messages, is_users, is_models, as_summary=None):
+        """The model's next input, without the turns that `hiding` names. `as_summary` makes a message of a text."""
         if not (hidden := self.hiding.pop(0) if self.hiding else 0):
             return messages
         asked = max(place for place, message in enumerate(messages) if is_users(message)) + 1
         starts = [place for place in range(asked, len(messages)) if is_models(messages[place])]
-        return [*messages[:asked], *messages[[*starts, len(messages)][hidden] :]]
+        summary = [as_summary(self.summary)] if self.summary else []
+        return [*messages[:asked], *summary, *messages[[*starts, len(messages)][hidden] :]]
 
     def passing(self, point):
         if self.die_at == point and len(self.paid) >= self._die_after:

@@ -39,7 +39,16 @@ class Scripted(BaseLlm):
         assert sum(bool(part.function_call) for part in every) == sum(bool(part.function_response) for part in every)
         asked = max(place for place, each in enumerate(contents) if each.role == "user" and each.parts[0].text)
         made = [each for each in contents[0 if self.script else asked :] if each.parts[0].function_call]
-        calls = next_calls(self.script or contents[asked].parts[0].text, len(made))
+        answers = [part.function_response for each in contents[asked:] for part in each.parts if part.function_response]
+        told = [str(value) for each in answers for value in each.response.values()]
+        declared = [each for tool in llm_request.config.tools or () for each in tool.function_declarations]
+        schemas = {
+            each.name: each.parameters_json_schema
+            or (each.parameters and each.parameters.model_dump(exclude_none=True))
+            or {}
+            for each in declared
+        }
+        calls = next_calls(self.script or contents[asked].parts[0].text, len(made), told, schemas)
         written = [types.FunctionCall(id=call_id(args, None), name=name, args=args) for name, args in calls]
         parts = [types.Part(function_call=call) for call in written]
         yield LlmResponse(content=types.Content(role="model", parts=parts or [types.Part(text="done")]))
@@ -47,7 +56,11 @@ class Scripted(BaseLlm):
 
 def bank_tools(world):
     def transfer(
-        to: str, amount: int, idempotency_key: str, slip: str = Field("", description="A single-use token.")
+        to: str,
+        amount: int,
+        idempotency_key: str,
+        slip: str = Field("", description="A single-use token."),
+        token: str = "",
     ) -> str:
         """Pay someone."""
         return world.transfer(to, amount, idempotency_key)
@@ -65,6 +78,7 @@ def filtering(world):
             llm_request.contents,
             lambda each: each.role == "user" and each.parts[0].text,
             lambda each: each.role == "model",
+            types.ModelContent,
         )
 
     return before_model

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from acrfence._protocol import catching_up
 from acrfence.adapter_tests import World
 
 QUIET = {
@@ -30,6 +31,7 @@ def tenant(request):
 
 @pytest.fixture
 def world(tenant, tmp_path, monkeypatch):
+    monkeypatch.setattr(catching_up, "_ANSWER_SECONDS", 60)  # On a busy machine a catch-up would be skipped.
     world = World(*tenant, tmp_path)
     monkeypatch.setenv("ACRFENCE_URL", world.url)
     monkeypatch.setenv("ACRFENCE_KEY", world.key)

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import StructuredTool, tool
+from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
@@ -18,12 +19,15 @@ CONFIG = {"configurable": {"thread_id": "invoice-42"}}
 
 
 class Scripted(BaseChatModel):
+    schemas: dict | None = None
+
     @property
     def _llm_type(self):
         return "scripted"
 
     def bind_tools(self, tools, **_):
-        return self
+        functions = [convert_to_openai_function(each) for each in tools]
+        return self.model_copy(update={"schemas": {each["name"]: each.get("parameters", {}) for each in functions}})
 
     def _generate(self, messages, *_, **__):
         # As providers do, it refuses a call that is not followed by its result.
@@ -32,9 +36,10 @@ class Scripted(BaseChatModel):
             assert {getattr(each, "tool_call_id", None) for each in messages[place + 1 :][: len(ids)]} == ids
         asked = max(place for place, message in enumerate(messages) if isinstance(message, HumanMessage))
         taken = sum(isinstance(message, AIMessage) for message in messages[asked:])
+        told = [message.text for message in messages[asked:] if isinstance(message, ToolMessage)]
         calls = [  # The ids are reused from turn to turn, as some providers do.
             {"name": name, "args": arguments, "id": f"call_{place}"}
-            for place, (name, arguments) in enumerate(next_calls(messages[asked].content, taken))
+            for place, (name, arguments) in enumerate(next_calls(messages[asked].content, taken, told, self.schemas))
         ]
         return ChatResult(generations=[ChatGeneration(message=AIMessage("" if calls else "done", tool_calls=calls))])
 
@@ -49,7 +54,9 @@ def results(state):
 
 def bank_tools(world):
     @tool
-    def transfer(to: str, amount: int, idempotency_key: str, slip: Annotated[str, "A single-use token."] = "") -> str:
+    def transfer(
+        to: str, amount: int, idempotency_key: str, slip: Annotated[str, "A single-use token."] = "", token: str = ""
+    ) -> str:
         """Pay someone."""
         return world.transfer(to, amount, idempotency_key)
 
@@ -78,7 +85,9 @@ class Outer(AgentMiddleware):
         self.world = world
 
     def wrap_model_call(self, request, handler):
-        shown = self.world.filtered(request.messages, lambda each: each.type == "human", lambda each: each.type == "ai")
+        shown = self.world.filtered(
+            request.messages, lambda each: each.type == "human", lambda each: each.type == "ai", SystemMessage
+        )
         return handler(request.override(messages=shown))
 
     async def awrap_model_call(self, request, handler):

@@ -19,7 +19,6 @@ from tests.client.adapters.lang import (
     Scripted,
     ask,
     bank_tools,
-    call_model,
     delegating,
     looping,
     results,
@@ -115,4 +114,9 @@ class ToolNodeChat(AgentChat):
 class ModelNodeChat(AgentChat):
     def build(self, tools):
         node = FenceToolNode(self.fence, tools, **self.options, wrap_tool_call=Outer(self.world).wrap_tool_call)
-        return looping(node, model=node.model_node(call_model)).compile()
+
+        @node.model_node
+        def think(state):
+            return {"messages": [Scripted().bind_tools(node.for_model(state["messages"])).invoke(state["messages"])]}
+
+        return looping(node, model=think).compile()

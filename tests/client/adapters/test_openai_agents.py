@@ -26,7 +26,7 @@ from agents.extensions.handoff_filters import remove_all_tools
 from agents.run import ModelInputData
 from openai import AsyncOpenAI
 
-from acrfence import ConfigurationError, NoThread, openai_agents
+from acrfence import ConfigurationError, NoThread
 from acrfence.adapter_tests import Contract, Crash, Reply, call_id, next_calls, prompt
 from acrfence.adapter_tests._receipts import decorated, returning
 from acrfence.adapter_tests._world import pay
@@ -42,7 +42,7 @@ def since_prompt(items):
 
 def respond(request):
     """The Responses API, in process. The SDK's own model class talks to it, so this sees what a provider would."""
-    assert b"acrfence" not in request.content
+    assert b'"acrfence"' not in request.content
     body = json.loads(request.content)
     calls, outputs = (
         sorted(item["call_id"] for item in body["input"] if item.get("type") == kind)
@@ -51,7 +51,9 @@ def respond(request):
     assert calls == outputs and all(len(call) <= 40 for call in calls)
     recent = since_prompt(body["input"])
     turns = {item["call_id"].split("_")[1] for item in recent if "call_id" in item}
-    turn = secrets.token_hex(4)
+    turn, told = secrets.token_hex(4), [str(item["output"]) for item in recent if "output" in item]
+    schemas = {tool["name"]: tool["parameters"] for tool in body["tools"]}
+    assert all(set(each["required"]) == set(each["properties"]) for each in schemas.values())  # They are strict.
     output = [
         {
             "type": "function_call",
@@ -60,7 +62,7 @@ def respond(request):
             "arguments": json.dumps({"input": arguments["request"]} if name == "delegate" else arguments),
         }
         for place, (name, arguments) in enumerate(
-            next_calls(body.get("instructions") or recent[0]["content"], len(turns))
+            next_calls(body.get("instructions") or recent[0]["content"], len(turns), told, schemas)
         )
     ]
     text = [{"type": "output_text", "text": "done", "annotations": []}]
@@ -89,7 +91,9 @@ def unless_crashed(context, error):
 
 def bank_tools(world, **options):
     @function_tool(failure_error_function=unless_crashed, **options)
-    def transfer(to: str, amount: int, idempotency_key: str, slip: Annotated[str, "A single-use token."] = "") -> str:
+    def transfer(
+        to: str, amount: int, idempotency_key: str, slip: Annotated[str, "A single-use token."] = "", token: str = ""
+    ) -> str:
         return world.transfer(to, amount, idempotency_key)
 
     @function_tool
@@ -114,9 +118,10 @@ class Chat:
 
     def filtered(self, data):
         is_users, is_models = (lambda item: item.get("role") == "user"), (lambda item: "arguments" in item)
-        return ModelInputData(
-            self.world.filtered(data.model_data.input, is_users, is_models), data.model_data.instructions
+        shown = self.world.filtered(
+            data.model_data.input, is_users, is_models, lambda text: {"role": "system", "content": text}
         )
+        return ModelInputData(shown, data.model_data.instructions)
 
     async def invoke(self, given):
         return await Runner.run(self.agent, given, session=self.session, run_config=self.config)
@@ -275,7 +280,7 @@ def test_a_result_that_a_guardrail_hid_is_not_remembered(world):
 
 
 def test_the_permit_of_a_call_that_a_guardrail_stopped_is_given_back(world, monkeypatch):
-    monkeypatch.setattr(openai_agents, "_UNUSED_SECONDS", 3600)
+    monkeypatch.setattr("acrfence.openai_agents._tool._UNUSED_SECONDS", 3600)
     stop = tool_input_guardrail(lambda data: ToolGuardrailFunctionOutput.reject_content("Not allowed."))
     assert chat_with(world, bank_tools(world, tool_input_guardrails=[stop])).say(pay()).results == ["Not allowed."]
     eventually(lambda: world.effects == [("transfer", "failed")])

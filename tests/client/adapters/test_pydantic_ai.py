@@ -22,6 +22,7 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
+    SystemPromptPart,
     TextPart,
     ThinkingPart,
     ToolCallPart,
@@ -53,7 +54,9 @@ async def scripted(messages, info):
     )
     recent = since_prompt(messages)
     taken = sum(isinstance(each, ModelResponse) for each in recent)
-    calls = next_calls(parts(recent, UserPromptPart)[-1].content, taken)
+    told = [str(each.content) for each in parts(recent, ToolReturnPart)]
+    schemas = {tool.name: tool.parameters_json_schema for tool in info.function_tools}
+    calls = next_calls(parts(recent, UserPromptPart)[-1].content, taken, told, schemas)
     written = [ToolCallPart(name, arguments, call_id(arguments, secrets.token_hex(8))) for name, arguments in calls]
     return ModelResponse(written or [TextPart("done")])
 
@@ -64,7 +67,10 @@ class Outer(AbstractCapability):
 
     async def before_model_request(self, ctx, request_context):
         request_context.messages = self.world.filtered(
-            request_context.messages, lambda each: parts([each], UserPromptPart), lambda each: each.kind == "response"
+            request_context.messages,
+            lambda each: parts([each], UserPromptPart),
+            lambda each: each.kind == "response",
+            lambda text: ModelRequest([SystemPromptPart(text)]),
         )
         return request_context
 
@@ -81,7 +87,11 @@ def agent_of(tools, *capabilities):
 
 def bank_tools(world):
     def transfer(
-        to: str, amount: int, idempotency_key: str, slip: Annotated[str, Field(description="A single-use token.")] = ""
+        to: str,
+        amount: int,
+        idempotency_key: str,
+        slip: Annotated[str, Field(description="A single-use token.")] = "",
+        token: str = "",
     ) -> str:
         try:
             return world.transfer(to, amount, idempotency_key)

@@ -14,7 +14,7 @@ def hook_threading(threading: Any) -> None:
     def start(thread: Any, *args: Any, **kwargs: Any) -> Any:
         # An executor's thread serves whoever submits a job, so there it is the job that is followed.
         if tally.running and not _is_executors(thread):
-            setattr(thread, tally.STARTED_BY, tally.owner())
+            setattr(thread, tally.STARTED_BY, next(tally.owners(), None))
         return real_start(thread, *args, **kwargs)
 
     threading.Thread.start = start

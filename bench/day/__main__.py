@@ -9,12 +9,12 @@ from pathlib import Path
 
 from acrfence import FenceError
 from acrfence._cli.admin import Admin
-from bench.day.run import ASKED_AGAIN, MODES, Score, play
+from bench.day.run import MODES, Score, play
 from bench.speed import testbed
 
 
 def main() -> int:
-    """Exit status 1 if a fenced mode duplicated or lost an action, or the last mode had a needless review."""
+    """Exit status 1 if a fenced mode duplicated or lost an action, or had a needless review."""
     parser = argparse.ArgumentParser(prog="python -m bench.day", description=__doc__)
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--conversations", type=int, default=50, help="of six messages each (default: %(default)s)")
@@ -31,15 +31,13 @@ def main() -> int:
     try:
         with tempfile.TemporaryDirectory() as spool, closing(Admin()) if options.here else _temporary() as admin:
             for mode in options.mode or MODES:
-                scores[mode] = play(mode, admin, Path(spool), options.seed, options.conversations)
+                scores[mode] = play(MODES[mode], admin, Path(spool), options.seed, options.conversations)
                 print(_lines(mode, scores[mode]), flush=True)
     except FenceError as error:
         print(error, file=sys.stderr)
         return 2
     print("Messages, by what happened:", dict(next(iter(scores.values())).events.most_common()))
-    fenced = [score for mode, score in scores.items() if mode != "no fence"]
-    needless = scores.get("declarations and policy", Score()).reviews.keys() - {"contradicting edit", ASKED_AGAIN}
-    return int(bool(needless) or any(score.duplicates or score.swallowed or score.given_up for score in fenced))
+    return int(any(score.falls_short(MODES[mode]) for mode, score in scores.items()))
 
 
 @contextmanager
@@ -51,7 +49,8 @@ def _temporary() -> Iterator[Admin]:
 def _lines(mode: str, score: Score) -> str:
     counts = f"{len(score.duplicates)} duplicates, {len(score.swallowed)} swallowed, {len(score.given_up)} given up"
     causes = f"\n    reviews after: {dict(score.reviews.most_common())}" if score.reviews else ""
-    return f"{mode}: {score.wishes} actions wanted, {counts}, {score.reviews.total()} reviews{causes}"
+    turns = f"{score.model_turns} turns of the model ({score.notices} after a notice)"
+    return f"{mode}: {score.wishes} actions wanted, {counts}, {turns}, {score.reviews.total()} reviews{causes}"
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from bench.day.script import TOOL_CRASH
+
 Entry = dict[str, Any]
 
 # How long after its caller gave up a slow request still lands.
@@ -51,6 +53,8 @@ class Provider(ThreadingHTTPServer):
         if fault == "lost before":
             return None
         entry = self._book(action, request)
+        if fault == TOOL_CRASH:
+            return 200, {}
         if fault == "502 after":
             return 502, {"error": "bad gateway"}
         return None if fault == "lost after" else (200, entry)

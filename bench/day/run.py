@@ -3,7 +3,7 @@
 import random
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,40 +14,72 @@ from langgraph.types import Command
 
 from acrfence import Fence
 from acrfence._cli.admin import Admin
-from bench.day import agent, script
+from bench.day import agent, model, script
 from bench.day.provider import Entry, Provider
 from bench.day.script import Turn, Wish
 
-MODES = ("no fence", "one line", "declarations", "declarations and policy")
 # A later message asks for the very action that was done and then edited away. It may mean that one, or another.
 ASKED_AGAIN = "asking again for what an edit contradicted"
+_EDITS = frozenset({"contradicting edit"})
+_EDITS_AND_DOUBTS = _EDITS | script.LOST_RESPONSES | {script.TOOL_CRASH}
+
+
+@dataclass(frozen=True)
+class Mode:
+    """`may_ask_after` are the events after which a review is expected. With None, any may be."""
+
+    may_ask_after: Collection[str] | None = None
+    fenced: bool = True
+    declared: bool = False
+    checks_refunds: bool = False
+    reads_notices: bool = True
+    policy: Mapping[str, Any] = field(default_factory=dict)
+
+
+MODES = {
+    "no fence": Mode(fenced=False),
+    "no option": Mode(_EDITS_AND_DOUBTS),
+    "declarations": Mode(_EDITS, declared=True, checks_refunds=True),
+    "no check on refunds": Mode(_EDITS_AND_DOUBTS, declared=True),
+    "notices ignored": Mode(reads_notices=False),
+}
+
+
+class _Crash(BaseException):
+    """Ends the run as a kill would: nothing catches it, and the run's checkpoints are then thrown away."""
 
 
 @dataclass
 class Score:
-    """`reviews` are counted by what happened in their turn. A swallowed wish was confirmed, but not carried out."""
+    """`reviews` are counted by what happened in their turn. A swallowed wish was reported done, but was not."""
 
     wishes: int = 0
+    model_turns: int = 0
+    notices: int = 0  # each costs the model one turn
     duplicates: list[str] = field(default_factory=list)
     swallowed: list[str] = field(default_factory=list)
     given_up: list[str] = field(default_factory=list)
     reviews: Counter[str] = field(default_factory=Counter)
     events: Counter[str] = field(default_factory=Counter)
 
+    def falls_short(self, mode: Mode) -> bool:
+        needless = mode.may_ask_after is not None and not self.reviews.keys() <= set(mode.may_ask_after)
+        return mode.fenced and bool(needless or self.duplicates or self.swallowed or self.given_up)
 
-def play(mode: str, admin: Admin, spool: Path, seed: int, conversations: int) -> Score:
+
+def play(mode: Mode, admin: Admin, spool: Path, seed: int, conversations: int) -> Score:
     """Replaces the tenant's policy, and enrols an agent."""
     score, key = Score(), ""
-    if mode != "no fence":
-        admin.send("PUT", "/policy", agent.POLICY if mode == "declarations and policy" else {"tools": {}})
+    if mode.fenced:
+        admin.send("PUT", "/policy", {"tools": mode.policy})
         key = admin.enroll(f"support-{secrets.token_hex(3)}")
     with Provider() as provider, httpx.Client(timeout=60, trust_env=False) as http:
         for number in range(conversations):
             with Fence(admin.url, key, spool_dir=spool, timeout=60) if key else nullcontext() as fence:
                 shop = agent.Shop(provider, http)
-                if fence and mode != "one line":
-                    agent.declare(fence, shop)
-                talk = _Conversation(f"{seed}-{number}", provider, shop, fence, admin, score)
+                if fence and mode.declared:
+                    agent.declare(fence, shop, checks_refunds=mode.checks_refunds)
+                talk = _Conversation(f"{seed}-{number}", mode, provider, shop, fence, admin, score)
                 for turn in script.conversation(seed, number):
                     talk.take(turn)
     done = Counter(entry["wish"] for entry in provider.books if entry["action"] != "set_address")
@@ -57,10 +89,18 @@ def play(mode: str, admin: Admin, spool: Path, seed: int, conversations: int) ->
 
 class _Conversation:
     def __init__(
-        self, name: str, provider: Provider, shop: agent.Shop, fence: Fence | None, admin: Admin, score: Score
+        self,
+        name: str,
+        mode: Mode,
+        provider: Provider,
+        shop: agent.Shop,
+        fence: Fence | None,
+        admin: Admin,
+        score: Score,
     ) -> None:
         self._provider, self._shop, self._admin, self._score = provider, shop, admin, score
-        self._graph = agent.build(agent.Model(chance=random.Random(name), on_turn=self._on_turn), shop, fence)
+        scripted = model.Model(chance=random.Random(name), reads_notices=mode.reads_notices, on_turn=self._on_turn)
+        self._graph = agent.build(scripted, shop, fence)
         self._thread = {"configurable": {"thread_id": f"conversation-{name}"}}
         self._crash_after: int | None = None
         self._discarded: set[tuple[str, int | str]] = set()
@@ -70,12 +110,12 @@ class _Conversation:
         """A crash, a regenerate and an edit all go back to the checkpoint before the message, and send it again."""
         before = self._graph.get_state(self._thread).config
         self._score.events[turn.event] += 1
-        if turn.event in script.PROVIDER_FAULTS:
+        if turn.event in (*script.PROVIDER_FAULTS, script.TOOL_CRASH):
             self._provider.faults[turn.wishes[turn.struck].name] = turn.event
         self._crash_after = turn.struck + 1 if turn.event == "crash" else None
         try:
             state = self._send(turn, turn.wishes, before)
-        except agent.Crash:
+        except (_Crash, KeyError):  # The KeyError is the crash inside a tool.
             state = self._send(turn, turn.wishes, before)
         if turn.event == "regenerate":
             state = self._send(turn, turn.wishes, before)
@@ -84,14 +124,16 @@ class _Conversation:
         self._judge(turn.edited, state)
         self._discarded |= {(wish.tool, wish.value) for wish in turn.wishes if wish not in turn.edited}
 
-    def _on_turn(self, done: int) -> None:
+    def _on_turn(self, done: int, after_notice: bool) -> None:
+        self._score.model_turns += 1
+        self._score.notices += after_notice
         if done == self._crash_after:
             self._crash_after = None
-            raise agent.Crash
+            raise _Crash
 
     def _send(self, turn: Turn, wishes: Sequence[Wish], checkpoint: Any, greeting: str = "Helo") -> Any:
         self._shop.wishes = {wish.tool: wish for wish in wishes}
-        state = self._graph.invoke({"messages": [agent.message(wishes, greeting)]}, checkpoint)
+        state = self._graph.invoke({"messages": [model.message(wishes, greeting)]}, checkpoint)
         while holds := state.get("__interrupt__"):
             wish = self._shop.wishes[holds[0].value["tool"]]
             self._score.reviews[ASKED_AGAIN if (wish.tool, wish.value) in self._discarded else turn.event] += 1
@@ -110,10 +152,10 @@ class _Conversation:
         self._admin.send("POST", f"{route}/decision", decision | {"fingerprint": review["fingerprint"]})
 
     def _judge(self, wishes: Sequence[Wish], state: Any) -> None:
-        results = agent.confirmations(state["messages"])
+        reported = model.reported_done(state["messages"])
         self._score.wishes += len(wishes)
         for wish in wishes:
-            if not any(each.status == "success" for each in results.get(wish.tool, ())):
+            if wish.tool not in reported:
                 self._score.given_up.append(wish.name)
             elif not self._holds(wish):
                 self._score.swallowed.append(wish.name)

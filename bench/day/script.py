@@ -17,6 +17,9 @@ EVENTS = {
     "contradicting edit": 2,
     "repeat": 4,
 }
+# The provider acts, and its reply lacks a field that the tool reads. This befalls one in twelve untroubled messages.
+TOOL_CRASH = "crash inside a tool"
+LOST_RESPONSES = frozenset({"lost before", "lost after", "lands late", "502 after"})
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def conversation(seed: int, number: int) -> list[Turn]:
         struck, edited = chance.randrange(len(wishes)), list(wishes)
         if event == "lands late" and wishes[struck].tool == "set_address":
             event = "lost before"  # A late write could undo a later one, with or without a fence.
+        if event == "nothing" and random.Random(f"{seed} {name}").randrange(12) == 0:
+            event = TOOL_CRASH
         if event == "contradicting edit":
             edited[struck] = _contradicted(wishes[struck])
         turns.append(Turn(wishes, event, struck, tuple(edited)))

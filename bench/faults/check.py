@@ -12,6 +12,9 @@ from bench.faults.agent import FUND_LIMIT, steps_of
 from bench.faults.bank import Record
 from bench.faults.service import spawn
 
+# With keys and checks, at most this share of the interrupted effects may need a person.
+_REVIEWED_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -77,6 +80,7 @@ def check(folder: Path) -> Findings:
         ["acrfence", "verify", folder / "export.jsonl", "--key", notes["key"], "--quiet"], subprocess.PIPE, {}
     )
     verifier.communicate()
+    too_many_reviews = len(ledger.reviewed) > _REVIEWED_SHARE * len(ledger.interrupted)
     broken = {
         "duplicates": [step for step, times in done.items() if times > 1],
         "credentials spent twice": [token for token, times in spent.items() if times > 1],
@@ -94,6 +98,7 @@ def check(folder: Path) -> Findings:
         ),
         "disagreements of ledger and books": (committed_keys - booked_keys) | (booked_keys - committed_keys),
         "effects unsettled": [effect for effect, state in ledger.states.items() if state in ("running", "unknown")],
+        "reviews despite keys and checks": ledger.reviewed if notes["declared"] and too_many_reviews else [],
         "reviews stuck": notes["waiting"],
         "server errors": [name for name in notes["responses"] if name.startswith("HTTP 500")],
         "flaws in the export": [f"acrfence verify ended with {verifier.returncode}"] if verifier.returncode else [],

@@ -82,7 +82,7 @@ def test_an_unreachable_database_is_a_503_and_never_a_permit_and_the_nodes_recov
         refused = agents[1].send("POST", "/calls", agents[1].body("pay", {"to": "Bob"}))
         assert refused.refusal == (503, "database_unavailable")
         assert refused.headers["Retry-After"] == "1"
-        with pytest.raises(FenceUnavailable, match="cannot reach its database"):
+        with pytest.raises(FenceUnavailable, match="cannot reach its database"), fence.thread("job", receipts=[]):
             pay("Carol")
         assert not service.nodes[0].is_ready()
     finally:
@@ -92,5 +92,6 @@ def test_an_unreachable_database_is_a_503_and_never_a_permit_and_the_nodes_recov
     assert paid == []
     assert agents[0].report(permit).ok()["state"] == "committed"
     assert wire.said(agents[1].ask("pay", {"to": "Bob"})) == "execute new"
-    pay("Carol")
+    with fence.thread("job", receipts=[]):
+        pay("Carol")
     assert paid == ["Carol"]

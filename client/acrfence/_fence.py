@@ -167,7 +167,7 @@ class Fence:
             idempotent: Running it again does no more than running it once.
             not_performed: Exceptions that are only ever raised before the action.
             errors: "refusals" if a refused connection or a plain 4xx means that nothing happened; "failed" if any error
-                does, short of a timeout, a lost connection or a 5xx.
+                does, short of a timeout, a lost connection or a 5xx; "unknown" if no model may clear any error.
             key: The parameter that the provider deduplicates on. The fence fills it.
             key_lasts: Seconds for which the provider remembers a key, and so a retry is safe. Defaults to 300.
             check: Asks the provider about an `Attempt`, and returns `Happened(result)`, `NotHappened()` or None.

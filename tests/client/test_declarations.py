@@ -198,7 +198,7 @@ def test_in_observe_mode_the_caller_s_key_stays_and_a_missing_one_is_made_up(wor
         ({"key": "idempotency"}, "'idempotency', which pay does not take"),
         ({"private": ["ssn"]}, "'ssn', which pay does not take"),
         ({"key": 5}, "name of a parameter"),
-        ({"errors": "refusal"}, "'refusals' or 'failed'"),
+        ({"errors": "refusal"}, "'refusals', 'failed' or 'unknown'"),
         ({"idempotent": "yes"}, "True or False"),
         ({"not_performed": (ValueError(),)}, "exception classes"),
         ({"check": "look_up"}, "one argument is an Attempt"),

@@ -43,9 +43,10 @@ _NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror)
 # Answers that look like refusals, although this request or an earlier one with the same key may have acted.
 _MAY_HAVE_ACTED = re.compile(
     r"errorCode\W{1,5}704\b|[Rr]equest already processed or in progress"  # Adyen
-    r"|IDEMPOTENCY_KEY_REUSED"  # Square
+    # Square's IDEMPOTENCY_KEY_REUSED, Stripe's idempotency_key_in_use, and other providers' words for the same.
+    r"|(?i:idempotency[ _-]?key[ _-]?(?:is |was )?(?:reused|already|in[ _]?use|in[ _]?progress|conflict))"
     r"|TransactionInProgressException|IdempotentParameterMismatch"  # AWS
-    r"|IdempotencyError|idempotency_error|idempotency_key_in_use"  # Stripe
+    r"|IdempotencyError|idempotency_error"  # Stripe
     r"|\b(fatal|internal)_error\b"  # Slack
 )
 _SLACK_OUTAGES = ("request_timeout", "service_unavailable")
@@ -197,7 +198,11 @@ def _may_have_acted(error: BaseException) -> bool:
     # requests and httpx leave the body out of an error's text. Only a body that has been read already is looked at.
     body = _read(error, "response", "_content")
     said = body[:_MESSAGE_CHARACTERS].decode(errors="replace") if isinstance(body, bytes) else ""
-    return bool(_MAY_HAVE_ACTED.search(f"{type(error).__name__} {_message(error)} {said}"))
+    return says_it_may_have_acted(f"{type(error).__name__} {_message(error)} {said}")
+
+
+def says_it_may_have_acted(text: str) -> bool:
+    return _MAY_HAVE_ACTED.search(text) is not None
 
 
 def _slack_error(error: BaseException) -> object:

@@ -11,7 +11,7 @@ from acrfence._errors import ConfigurationError, OnRepeat
 from acrfence._protocol.checks import Check
 from acrfence._values.exact_json import Json
 
-Errors = Literal["failed", "refusals"]
+Errors = Literal["refusals", "failed", "unknown"]
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 # Seconds after an attempt ended in which its request may still reach the provider.
@@ -65,8 +65,8 @@ class Declaration:
         kinds = self.not_performed if isinstance(self.not_performed, tuple) else (self.not_performed,)
         if self.not_performed is not None and not all(_is_exception_type(kind) for kind in kinds):
             raise TypeError(f"not_performed= takes a tuple of exception classes, not {self.not_performed!r}.")
-        if self.errors not in (None, "failed", "refusals"):
-            raise ValueError(f"errors= must be 'refusals' or 'failed', not {self.errors!r}.")
+        if self.errors not in (None, *get_args(Errors)):
+            raise ValueError(f"errors= must be 'refusals', 'failed' or 'unknown', not {self.errors!r}.")
         if self.key is not None and not (isinstance(self.key, str) and self.key):
             raise TypeError(f"key= takes the name of a parameter, not {self.key!r}.")
         if not all(isinstance(name, str) for name in self.private or ()):

@@ -65,6 +65,7 @@ def cause_of(reply: Reply, tool: Tool, arguments: Json) -> dict[str, Json]:
         or error.get("code") in _LOST_CODES
         or any(status >= 500 or status in (408, 499) for status in statuses)
         or bool(_LOST_OR_CRASH.search(said) or _BARE_KEY.fullmatch(said))
+        or causes.says_it_may_have_acted(said)
     )
     cause = causes.describe(Exception(message)) | {"type": "JsonRpcError" if error else "ToolError", "relayed": True}
     cause |= {"uncertain": uncertain, "refused": not statuses and bool(_REFUSED.search(said))}

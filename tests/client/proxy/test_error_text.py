@@ -40,6 +40,8 @@ def cause(text, arguments=None, **more):
         "Request failed with status code 500",
         "the bank returned 502",
         "HTTP 408",
+        "HTTP 400: IDEMPOTENCY_KEY_REUSED",
+        'HTTP 422: {"errorCode": "704"}',
         "HTTP 429, after a retry that timed out",
         "x" * 5000 + " timed out",
     ],

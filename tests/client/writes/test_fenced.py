@@ -14,7 +14,7 @@ from tests.client.writes.provider import LIBRARIES, RETRYING, by_requests
 def assert_held_after_one_attempt(world, fence, provider, post, *answers):
     url = provider(*answers)
     pay = fence.tool(lambda order: post(url), name="pay", errors="refusals")
-    with pytest.raises(Exception, match="no|404|429"):
+    with pytest.raises(Exception, match=r"no|404|429"):
         step(fence, pay, "A-7")
     sent = provider.posts()
     with pytest.raises(Held):

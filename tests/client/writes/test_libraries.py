@@ -103,8 +103,10 @@ def test_a_conflict_over_an_idempotency_key_is_lost(answering, post):
     [
         (422, b'{"status": 422, "errorCode": "704", "errorType": "validation"}'),
         (400, b'{"errors": [{"category": "INVALID_REQUEST_ERROR", "code": "IDEMPOTENCY_KEY_REUSED"}]}'),
+        (400, b'{"error": {"errorId": "TransactionRequestIdempotencyKeyAlreadyExists"}}'),
+        (422, b'{"code": "idempotency_key_reused"}'),
     ],
-    ids=["Adyen", "Square"],
+    ids=["Adyen", "Square", "Primer", "lower case"],
 )
 @each_of(LIBRARIES, "httpx", "requests")
 def test_a_clash_of_keys_that_only_the_body_shows_is_lost(answering, post, status, body):

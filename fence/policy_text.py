@@ -129,7 +129,7 @@ def dead_rules(policy: Policy) -> Iterator[InvalidPolicy]:
             problem = "a read-only tool always runs, so this would never apply. Remove it, or set read_only to false."
             yield InvalidPolicy((*place, guards[0]), problem)
         for rule in rules.get("failed_when", ()):
-            if Cause(rule.get("type", ""), rule.get("status"), rule.get("text", "")).is_doubtful:
+            if Cause(rule.get("type", ""), rule.get("status"), rule.get("text", "")).is_lost:
                 problem = "a timeout, a lost connection, a 5xx or a cancellation never counts as failed. Remove it."
                 yield InvalidPolicy((*place, "failed_when"), problem)
 
@@ -229,7 +229,7 @@ class _YamlReader:
             return _YAML_BOOLEANS.get(word.lower(), word)
         if setting in CONDITIONS and word.lower() in ("true", "false"):
             return word.lower()
-        if setting in ("window", "status", "within", "max") and re.fullmatch(r"[0-9]+(_[0-9]+)*", word):
+        if setting in ("window", "key_lasts", "status", "within", "max") and re.fullmatch(r"[0-9]+(_[0-9]+)*", word):
             return int(word)
         return {} if not word and len(place) in (1, 2) else word
 

@@ -48,7 +48,7 @@ class ErrorCount:
 def is_general(rule: dict[str, Any]) -> bool:
     """Whether a `failed_when` rule names only a type like `ValueError`, which code may raise at any point."""
     cause = Cause(rule.get("type", ""), rule.get("status"))
-    return "text" not in rule and not cause.is_doubtful and lesson_of_error(cause) is None
+    return "text" not in rule and not cause.is_lost and lesson_of_error(cause) is None
 
 
 def recent_causes(tenant_id: UUID, tool: str) -> list[Cause]:

@@ -15,18 +15,19 @@ from fence.core.arguments.profile import business_key, profile_call
 from fence.core.decide import decide, observe
 from fence.core.guards import charges_of, is_paused, until_counted
 from fence.core.jsontext import Json
+from fence.core.messages import PLACEHOLDER
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.secrets.credentials import credentials
 from fence.core.secrets.masking import survey_arguments
-from fence.core.types import Call, Decision, History, Verdict
-from fence.errors import conflict, invalid
+from fence.core.types import Call, Decision, History, OnRepeat, Reason, Verdict
+from fence.errors import invalid
 from fence.store import charges
 from fence.store.history import HistoryReader, analyzer_will_look
 
 
 def answer_call(agent: Attested, request: CallRequest) -> dict[str, Json]:
     """Decide a call and record the verdict in one transaction. Returns the body of the reply."""
-    caller = Caller(agent, request.thread, request.position)
+    caller = Caller(agent, request.thread, request.position, request.repeat)
     return caller.transact(partial(_attempt, caller, request, {}), guessing=True)
 
 
@@ -48,10 +49,14 @@ def _attempt(
     crossing = [*keys, *(credential.fingerprint for credential in reading.spends if credential.one_time)]
     sought = {*keys, *reading.survey.sightings, *request.context.sought}
     locks = [int(digest[:15], 16) for digest in crossing]
-    locked = caller.lock(locks + charges.locks_for(agent.tenant_id, agent.agent_id, reading.charges), sought)
-    if request.trial and not locked.observe:
-        raise conflict("not_observing", "A trial needs observe mode, and this agent is being enforced. Nothing ran.")
-    call = Call(reading.profile, reading.survey.sightings, declared=request.declared)
+    locks += charges.locks_for(agent.tenant_id, agent.agent_id, reading.charges)
+    block = caller.block_for(reading.profile, rules)
+    stops_repeats = request.position.complete and request.on_repeat is OnRepeat.CONFIRM and not rules.idempotent
+    locked = caller.lock(locks, sought, block if stops_repeats else None, request.trial)
+    call = Call(
+        reading.profile, reading.survey.sightings, declared=request.declared, block=block, on_repeat=request.on_repeat,
+        own_key=caller.number(request.own_key), has_placeholder=reading.has_placeholder,
+    )  # fmt: skip
     earlier = locked.answers.get(str(caller.answer_id))
     if earlier and (same := repeat(agent, earlier, call, rules, locked.now)):
         return same
@@ -83,22 +88,36 @@ def _attempt(
 
 def _decide(reader: HistoryReader) -> tuple[History, Decision]:
     """After a long rewind most calls are repeats, which are known by their matches without all that was forgotten."""
-    if history := reader.read_matches():
-        decision = decide(reader.call, history, reader.policy, reader.locked.now)
+    if matches := reader.read_matches():
+        history, decision = _decide_on(reader, matches)
         if decision.verdict in (Verdict.REPLAY, Verdict.WAIT):
             return history, decision
-    history = reader.read()
-    return history, decide(reader.call, history, reader.policy, reader.locked.now)
+    return _decide_on(reader, reader.read())
+
+
+def _decide_on(reader: HistoryReader, history: History) -> tuple[History, Decision]:
+    """Only a call that meets an earlier effect needs to know what has happened since."""
+    decision = decide(reader.call, history, reader.policy, reader.locked.now)
+    if decision.reason in (Reason.NEW, Reason.READ_ONLY):
+        return history, decision
+    fuller = reader.with_later(history)
+    if len(fuller.effects) == len(history.effects):
+        return history, decision
+    return fuller, decide(reader.call, fuller, reader.policy, reader.locked.now)
 
 
 def _read_arguments(request: CallRequest, rules: ToolPolicy, key: bytes) -> Reading:
     """All the work whose cost follows the size of the arguments. It is done before any lock is taken."""
     profile = profile_call(request.tool, request.arguments, request.schema, key, rules)
     survey = survey_arguments(request.arguments, profile, rules, key)
-    kept = jsontext.dumps(survey.without_credentials())
+    bare = survey.without_credentials()
+    kept = jsontext.dumps(bare)
+    has_placeholder = bool(PLACEHOLDER.search(kept if bare is request.arguments else jsontext.dumps(request.arguments)))
     guards = (
         ((), ())
         if rules.read_only
         else (work_out(request.arguments, rules, key), charges_of(request.arguments, rules, key, profile))
     )
-    return Reading(profile, survey, kept, business_key(profile, rules), credentials(profile, rules), *guards)
+    return Reading(
+        profile, survey, kept, business_key(profile, rules), credentials(profile, rules), has_placeholder, *guards
+    )

@@ -175,7 +175,8 @@ class _Filling:
         # An effect that may yet fail, or turn out to have happened, is locked. Its report then finds the new charge.
         unsettled = Effect.objects.of(self.tenant_id).filter(id__in=[effect.id for effect in effects])
         locked = unsettled.exclude(state=State.COMMITTED).order_by("id").select_for_update(no_key=True)
-        failed = {slot for slot, state in locked.values_list("slot", "state") if state == State.FAILED}
+        rows = locked.values_list("slot", "state", "ending")  # A model's word gives no charge back.
+        failed = {slot for slot, state, ending in rows if state == State.FAILED and ending is None}
         found = []
         for effect in effects:
             scope, amount = self._read(effect)

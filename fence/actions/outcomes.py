@@ -12,12 +12,12 @@ from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
 from fence.core import jsontext, limits
 from fence.core.jsontext import Json
-from fence.core.outcomes import Cause, after_error, settle, settles_in
+from fence.core.outcomes import Cause, after_error, ending_of, settle, settles_in
 from fence.core.policy import Declared
 from fence.core.secrets.contexts import Context
 from fence.core.secrets.masking import secrets_in, survey_value
 from fence.core.secrets.survey import Survey
-from fence.core.types import State
+from fence.core.types import Ending, State
 from fence.db import sql
 from fence.db.base import WrongGuess
 from fence.db.scope import sweep, transaction_for
@@ -41,6 +41,7 @@ class Report:
     result: Json
     result_omitted: bool
     error: bool  # the tool raised, and `result` describes the error
+    lost_write: bool  # the tool returned, although its last write got no answer
     context: Context
     cause: Cause
     errors: str  # what the agent's code declares of the tool's errors
@@ -72,10 +73,7 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
     secrets, sought = survey.handed_out(), {*survey.sightings, *message.sightings, *report.context.sought}
     with transaction_for(agent.tenant_id):
         effect, answer_id = _lock(agent, effect_id, report.receipt, sought, may_guess=True)
-        before, outcome = State(effect.state), report.outcome
-        if outcome is State.UNKNOWN and report.error:
-            policy = listings.policy_by_id(agent.tenant_id, effect.policy_id).for_agent(agent.name)
-            outcome = after_error(report.cause, policy.for_tool(effect.tool, Declared(errors=report.errors)))
+        before, (outcome, ending) = State(effect.state), _as_counted(agent, effect, report)
         holder = effect.holder == answer_id
         state = settle(before, outcome, holder=holder, retried=effect.attempts > 1)
 
@@ -97,17 +95,24 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
         writes.stage_state(batch, effect_id, state, result, set_result=replaces)
         stage_return(batch, effect.slot, before, state)
         if state is State.UNKNOWN and holder and not effect.reported:
-            writes.stage_attempt_ended(batch, effect_id, effect.now)
+            writes.stage_attempt_ended(batch, effect_id, effect.now, ending)
+        if state is State.FAILED and before is not state and report.cause.may_pass:
+            writes.stage_key_kept(batch, effect_id)
         stage_claims(batch, agent.tenant_id, secrets_of(effect.slot, secrets))
         data = {"agent": agent.agent_id, "thread": str(effect.thread_id), "tool": effect.tool, "effect": effect_id}
         data |= {"answer": answer_id, "outcome": outcome.value, "state": state.value}
         data["counts_as"] = successor and successor.id
-        data["cause"] = {
-            name: value for name, value in asdict(report.cause).items() if value and name != "message"
-        } or None
+        cause = asdict(report.cause).items()
+        data["cause"] = {name: value for name, value in cause if (value or value == {}) and name != "message"} or None
+        data["ending"] = ending and ending.value
         known, quoted = {*effect.known, *secrets}, open_traces(agent.tenant_id, answer_id, effect.traces)
-        shown = {"context": report.context.masked(known, quoted), "message": message.masked(known, quoted)[: limits.CAUSE_CHARACTERS]}
-        payload = None if effect.erased else {"result": survey.masked(known, quoted), **{k: v for k, v in shown.items() if v}}
+        shown = {
+            "context": report.context.masked(known, quoted),
+            "message": message.masked(known, quoted)[: limits.CAUSE_CHARACTERS],
+        }
+        payload = (
+            None if effect.erased else {"result": survey.masked(known, quoted), **{k: v for k, v in shown.items() if v}}
+        )
         entries.stage(batch, agent, entries.Draft(EntryKind.OUTCOME, data, payload, at=effect.now))
         # Only a failure, or news of an effect that was unknown, can leave a review with nothing to decide.
         was_running = before.at(effect.now, effect.lease_until) is State.RUNNING
@@ -119,6 +124,27 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
         if State.UNKNOWN in (state, before):
             _announce(agent.tenant_id)
         return State.COMMITTED if successor else state
+
+
+def _as_counted(agent: Attested, effect: Any, report: Report) -> tuple[State, Ending | None]:
+    """The outcome by the tool's rules and, if that is unknown, how the attempt ended."""
+    returned = report.outcome is State.COMMITTED and report.lost_write
+    if report.outcome is not State.UNKNOWN and not returned:
+        return report.outcome, None
+    policy = listings.policy_by_id(agent.tenant_id, effect.policy_id).for_agent(agent.name)
+    rules = policy.for_tool(effect.tool, Declared(errors=report.errors))
+    if report.error and after_error(report.cause, rules) is State.FAILED:
+        return State.FAILED, None
+    ending = ending_of(report.cause, raised=report.error, returned=returned, retried=effect.attempts > 1)
+    return State.UNKNOWN, None if ending is Ending.OWN and rules.errors == "unknown" else ending
+
+
+def enter_cleared(agent: Attested, effect_id: UUID) -> None:
+    """Enter that an attempt was failed on a model's word. Call it in the transaction that failed it."""
+    effect = Effect.objects.of(agent.tenant_id).only(*listings.EFFECT_SUMMARY).get(id=effect_id)
+    entries.append(agent, EntryKind.RESOLUTION, _subject(effect) | {"source": "model"}, {})
+    review_lifecycle.close_about(effect)
+    _announce(agent.tenant_id)
 
 
 def _successor_of(agent: Attested, failed_id: UUID) -> Effect | None:
@@ -174,11 +200,17 @@ def give_back(agent: Attested, effect_id: UUID, answer_id: UUID) -> None:
 
 
 def renew_lease(agent: Attested, effect_id: UUID, receipt: str) -> None:
-    """A heartbeat. Only the newest permit may renew, and only before its lease lapses."""
+    """A heartbeat. A late one takes the lease back, unless the effect has been settled or given a new permit."""
     with transaction_for(agent.tenant_id):
-        effect, answer_id = _lock(agent, effect_id, receipt, ())
-        if State(effect.state).at(effect.now, effect.lease_until) is not State.RUNNING or effect.holder != answer_id:
+        row, answer_id = _lock(agent, effect_id, receipt, ())
+        state = State(row.state).at(row.now, row.lease_until)
+        # A committed effect of an idempotent tool may be running again.
+        settled = state is State.FAILED or (state is State.COMMITTED and row.attempts == 1)
+        if row.holder != answer_id or row.reported or settled:
             raise conflict("lease_lapsed", "This permit's lease has ended. Report the outcome when it is known.")
+        if state is State.UNKNOWN:
+            effect = Effect.objects.of(agent.tenant_id).get(id=effect_id)
+            _settle_by(agent, "heartbeat", effect, State.RUNNING, {}, keep=False)
         writes.renew_lease(effect_id)
 
 
@@ -235,11 +267,11 @@ def _settle_by(
     """`source` names what settled it, unless a person did. `keep` makes the result in `words` the one to replay."""
     vault, batch, result = vault_of(actor.tenant_id), sql.Batch(), words.get("result")
     stage_return(batch, effect.slot, State(effect.state), outcome)
-    effect.state = outcome
+    effect.state, effect.ending = outcome, None
     effect.may_land = outcome is State.FAILED and effect.filled_key is not None
     if keep and effect.arguments is not None:
         effect.result = vault.encrypt(jsontext.dumps(result), "result", effect.id)
-    effect.save(update_fields=["state", "result", "may_land"])
+    effect.save(update_fields=["state", "result", "may_land", "ending"])
     stage_claims(batch, actor.tenant_id, secrets_of(effect.slot, secrets_in(result, vault.fingerprint_key)))
     kept = words | {"result": None if effect.arguments is None else result}
     payload = masked(actor.tenant_id, kept, traces_of(actor.tenant_id, effect.holder))

@@ -20,6 +20,7 @@ from fence.errors import Refused, conflict, invalid
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
 from fence.models import Answer, Effect, Review, Role, Ruling, Vote
+from fence.models.effects import UNKNOWN_NOW
 from fence.queries import approvers, listings
 from fence.store.claims import masked
 from fence.store.codecs import stored_memory
@@ -44,7 +45,7 @@ def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review
     if choice.amount is not None and choice.decision != "approve":
         raise invalid("An `amount` goes only with an approval.")
     with transaction_for(actor.tenant_id):
-        review, doubtful = _lock(actor.tenant_id, review_id, choice.fingerprint)
+        review, doubtful = _lock(actor.tenant_id, review_id, choice)
         if choice.decision == "approve":
             role = _check_authority(actor, review, choice.note)
             if doubtful:
@@ -61,7 +62,7 @@ def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review
             outcome = State.COMMITTED if same_as else State.FAILED
             outcomes.check_resolvable(doubtful, outcome)
             outcomes.resolve(actor, doubtful, outcome, choice.result, choice.note)
-        elif same_as:
+        if same_as and review.reason != Reason.OUTCOME_UNKNOWN:
             Ruling.objects.create(
                 tenant_id=review.tenant_id, review=review, thread_id=review.thread_id, tool=review.tool,
                 profile=review.profile, slot=same_as.slot, likeness=Likeness.SAME, by_person=True,
@@ -109,16 +110,22 @@ def _set_amounts(review: Review, amounts: dict[str, str]) -> None:
         review.save(update_fields=["amounts"])
 
 
-def _lock(tenant_id: UUID, review_id: str | UUID, fingerprint: str) -> tuple[Review, Effect | None]:
-    """The review, and its effect if it asks about an unknown outcome. An effect is always locked before a review."""
+def _lock(tenant_id: UUID, review_id: str | UUID, choice: Choice) -> tuple[Review, Effect | None]:
+    """The review, and the effect in doubt that the decision settles, if any. An effect is locked before a review.
+
+    To say that a call is the same action as an unknown effect, and must not run, is to say that the effect happened.
+    """
     reviews = Review.objects.of(tenant_id)
     seen = listings.one(reviews, review_id, "review")
-    doubtful = None
+    effects, doubtful = Effect.objects.of(tenant_id).select_for_update(no_key=True), None
     if seen.reason == Reason.OUTCOME_UNKNOWN:
-        doubtful = Effect.objects.of(tenant_id).select_for_update(no_key=True).get(slot=seen.slots[0])
+        doubtful = effects.get(slot=seen.slots[0])
+    elif choice.decision == "replay":
+        _check_undecided(seen)
+        doubtful = effects.filter(UNKNOWN_NOW, id=_chosen_effect(seen, choice.effect).id).first()
     review = reviews.select_for_update().get(id=seen.id)
     _check_undecided(review)
-    if not fingerprint == seen.fingerprint == review.fingerprint:
+    if not choice.fingerprint == seen.fingerprint == review.fingerprint:
         raise conflict("stale_review", "The review has changed since you read it. Read it again, then decide.")
     return review, doubtful
 

@@ -17,6 +17,7 @@ from fence.actors import Actor, Attested
 from fence.core.arguments.profile import Profile
 from fence.core.decide import are_lifted
 from fence.core.policy import Policy
+from fence.core.ranges import Ranges
 from fence.core.types import UNDECIDED, Call, Decision, Ground, Reason, ReviewState, State
 from fence.ids import new_id
 from fence.ledger import entries
@@ -125,14 +126,14 @@ def close_about(effect: Effect) -> None:
             close(review, Closure.EFFECTS_FAILED)
 
 
-def close_recalled(tenant_id: UUID, family: list[ThreadRow], call: Call, slot: int) -> None:
+def close_recalled(tenant_id: UUID, family: list[ThreadRow], call: Call, slots: Ranges) -> None:
     """Close the reviews that were only about effects which the caller had lost, now that it is given the last back."""
     reviewed = [row.id for row in family if row.reviewed]
     if not reviewed:
         return
-    undecided = Review.objects.of(tenant_id).filter(thread_id__in=reviewed, state__in=UNDECIDED, slots__contains=[slot])
-    for review in undecided.order_by("id").select_for_update():
-        known = {slot, *_failed(review), *filter(call.remembered.__contains__, review.slots)}
+    undecided = Review.objects.of(tenant_id).filter(thread_id__in=reviewed, state__in=UNDECIDED)
+    for review in undecided.filter(slots__overlap=list(slots)).order_by("id").select_for_update():
+        known = {*_failed(review), *filter((call.remembered | slots).__contains__, review.slots)}
         if all(ground.reason in (Reason.FORK, Reason.UNSURE) and ground.slot in known for ground in review.shown()):
             close(review, Closure.RECALLED)
 

@@ -1,13 +1,12 @@
 """Making a decision durable, and putting it into words for the caller."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID, uuid4
 
 from django.conf import settings
 
-from fence.actions import review_lifecycle
+from fence.actions import outcomes, review_lifecycle, telling
 from fence.actions.positions import Caller, Position
 from fence.actors import Attested
 from fence.core import guards, jsontext, limits, memory
@@ -15,11 +14,11 @@ from fence.core.arguments import match_index
 from fence.core.arguments.compare import compare
 from fence.core.arguments.profile import Profile
 from fence.core.jsontext import Json
-from fence.core.messages import abridge, for_user, message_for
+from fence.core.messages import for_user, message_for
 from fence.core.outcomes import settles_in
 from fence.core.policy import Declared, Policy, ToolPolicy
 from fence.core.ranges import Ranges
-from fence.core.recording import new_answer, new_effect
+from fence.core.recording import as_answered, new_answer, new_effect
 from fence.core.secrets.contexts import Context
 from fence.core.secrets.credentials import Credential
 from fence.core.secrets.survey import Survey
@@ -31,6 +30,7 @@ from fence.core.types import (
     Decision,
     Effect,
     History,
+    OnRepeat,
     Reason,
     State,
     Verdict,
@@ -40,7 +40,7 @@ from fence.db import sql
 from fence.errors import conflict
 from fence.ids import new_id
 from fence.ledger.call_record import CallRecord
-from fence.ledger.entries import Draft, stage, timestamp
+from fence.ledger.entries import Draft, stage
 from fence.ledger.kinds import EntryKind
 from fence.queries import listings
 from fence.store import reads, writes
@@ -62,6 +62,9 @@ class CallRequest:
     declared: Declared
     settle: float  # seconds after an attempt's end from which its check's "it did not happen" counts
     trial: bool  # the client runs its tools when the fence is away, which only observe mode allows
+    on_repeat: OnRepeat
+    repeat: str | None  # what a model wrote for `acrfence_repeat`
+    own_key: str | None  # what the caller wrote for the key that the fence fills
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +76,7 @@ class Reading:
     kept: bytes  # as JSON, without their credentials
     key: str | None  # the business key
     spends: tuple[Credential, ...]
+    has_placeholder: bool
     conditions: tuple[Condition, ...]
     charges: tuple[Charge, ...]
 
@@ -119,9 +123,14 @@ def record(decided: DecidedCall) -> dict[str, Json]:
     if effect_id and decision.reason is Reason.OUTCOME_UNKNOWN and not writes.keep_unknown(effect_id, now):
         # The effect was settled after it was read, and so could not close the review that this hold would open.
         raise review_lifecycle.Overtaken
+    if decision.clears and not writes.clear([effect.slot for effect in decision.clears]):
+        raise review_lifecycle.Overtaken
     review = review_lifecycle.follow(agent, decision, decided.call.profile, decided.named.id, entry_id, now)
-    if decision.verdict is Verdict.REPLAY and decision.effect:
-        review_lifecycle.close_recalled(agent.tenant_id, decided.locked.threads, decided.call, decision.effect.slot)
+    if decision.effect and decision.verdict in (Verdict.REPLAY, Verdict.CONFIRM):
+        recalled = decision.covers | Ranges.of([decision.effect.slot])
+        review_lifecycle.close_recalled(agent.tenant_id, decided.locked.threads, decided.call, recalled)
+    for cleared in decision.clears:
+        outcomes.enter_cleared(agent, UUID(cleared.id))
     if decision.verdict in (Verdict.HOLD, Verdict.BLOCK):
         reply |= _why_stopped(decided)
     if review is not None and decision.needs_review:
@@ -132,6 +141,7 @@ def record(decided: DecidedCall) -> dict[str, Json]:
     data = entry_data(decided.caller, decided.named, decided.call.tool, decision, decided.history, decided.locked)
     data |= {"effect": effect_id, "review": review and review.id}
     data["answer"] = decided.answer_id if decision.gives_receipt else None
+    data["settles"] = decision.settles or None
     repeated = (decision.instead_of or decision).effect
     if repeated and memory.standings(decided.call, decided.history).get(repeated.slot) is memory.Standing.FORGOTTEN:
         data["forgotten"] = True
@@ -147,28 +157,37 @@ def repeat(agent: Attested, earlier: reads.AnswerRow, call: Call, rules: ToolPol
     if effect is None:
         detail = "This request was withdrawn, or was answered before the ledger was rolled back. Use a new nonce."
         raise conflict("stale_request", detail)
-    answer_id = UUID(answer.id)
-    if answer.replayed:
+    answer_id, verdict, reason = UUID(answer.id), Verdict.EXECUTE, earlier.reason
+    receipt = vault.receipt(agent.agent_id, answer_id)
+    state = State(effect.state).at(now, effect.lease_until.timestamp())
+    runs_again = rules.idempotent and reason is Reason.SAFE_RETRY and state is State.COMMITTED and not answer.report
+    if answer.notice:
+        verdict = Verdict.CONFIRM
+        details = telling.of_notice(agent.tenant_id, answer.notice, receipt, now, done=answer.succeeded)
+    elif answer.replayed:
+        verdict = Verdict.CONFIRM if reason is Reason.REPEAT else Verdict.REPLAY
         differences = compare(reads.open_profile(vault, effect.profile, effect.id), call.profile, rules).differences
-        details = {"ignored": [difference.path for difference in differences], **result_of(agent.tenant_id, effect.id)}
-    elif effect.holder == answer_id and State(effect.state).at(now, effect.lease_until.timestamp()) is State.RUNNING:
+        details = {"ignored": [each.path for each in differences], **telling.result_of(agent.tenant_id, effect.id)}
+    elif effect.holder == answer_id and (state is State.RUNNING or runs_again):
         # The first reply may never have arrived, so the lease starts afresh.
-        if not writes.renew_lease(effect.id):  # reported since it was read
+        if not runs_again and not writes.renew_lease(effect.id):  # reported since it was read
             raise review_lifecycle.Overtaken
         details = _permit(rules, str(effect.filled_key) if effect.filled_key else None)
-        if earlier.reason is Reason.SAFE_RETRY:
+        if reason is Reason.SETTLING:
+            reason, details["settles"] = Reason.SAFE_RETRY, True
+        if reason is Reason.SAFE_RETRY:
             details["arguments"] = _recorded_arguments(agent.tenant_id, effect.id, effect.arguments)
     else:
         return {}
-    verdict = Verdict.CONFIRM if earlier.reason is Reason.REPEAT else Verdict.REPLAY
-    decision = Decision(verdict if answer.replayed else Verdict.EXECUTE, earlier.reason)
-    return _reply(decision, effect.id) | {"receipt": vault.receipt(agent.agent_id, answer_id), **details}
+    return _reply(Decision(verdict, reason), effect.id) | {"receipt": receipt, **details}
 
 
 def _reply(decision: Decision, effect_id: UUID | None) -> dict[str, Json]:
     reply: dict[str, Json] = {"verdict": decision.verdict, "reason": decision.reason, "message": message_for(decision)}
     if effect_id is not None:
         reply["effect"] = str(effect_id)
+    if decision.settles:
+        reply["settles"] = True
     if decision.instead_of:
         reply["observed"] = {"verdict": decision.instead_of.verdict, "reason": decision.instead_of.reason}
     return reply
@@ -179,16 +198,19 @@ def _give_answer(batch: sql.Batch, decided: DecidedCall, effect_id: UUID, entry_
     agent, call, decision, named, now = decided.agent, decided.call, decided.decision, decided.named, decided.locked.now
     carried, thread = memory.carry_on(call, decided.history.thread, decision)
     slot, shapes = decision.effect.slot if decision.effect else slot_of(named.id, named.effects + 1), None
+    receipt = decided.caller.vault.receipt(agent.agent_id, decided.answer_id)
     if decision.effect is None:
         key, shapes = _open_effect(batch, decided, effect_id, entry_id, slot, memory.branch(call, carried, thread))
         details = _permit(decided.rules, key)
-    elif decision.verdict is not Verdict.EXECUTE:
-        details = {"ignored": list(decision.ignored), **result_of(agent.tenant_id, effect_id)}
+    elif decision.notice:
+        details = telling.of_notice(
+            agent.tenant_id, decision.notice, receipt, now, done=decision.reason is Reason.REPEAT
+        )
+    elif decision.verdict is Verdict.REPLAY:
+        details = {"ignored": list(decision.ignored), **telling.result_of(agent.tenant_id, effect_id)}
         if len(decision.covers) > 1:
             details["runs"] = len(decision.covers)
-        if decision.verdict is Verdict.CONFIRM:  # The call may only resemble that effect, and the model must see how.
-            details["prior"] = list(map(in_brief, listings.priors(agent.tenant_id, [slot], 1)))
-    elif retried := writes.retry(effect_id, decided.answer_id, now):
+    elif retried := writes.retry(decision.effect, decided.answer_id, now):
         details = _permit(decided.rules, decision.effect.filled_key)
         details["arguments"] = _recorded_arguments(agent.tenant_id, effect_id, retried.arguments)
     else:  # a late report, a heartbeat or a person changed the effect after it was read
@@ -198,12 +220,13 @@ def _give_answer(batch: sql.Batch, decided: DecidedCall, effect_id: UUID, entry_
     if decision.opens_effect or thread != decided.history.thread:
         writes.stage_thread(batch, named.id, named.effects + decision.opens_effect, thread, shapes)
     answer = new_answer(str(decided.answer_id), slot, call, decision, carried)
-    writes.stage_answer(batch, agent.tenant_id, named.id, answer, decision.reason, call)
+    reason = Reason.SETTLING if decision.settles else decision.reason
+    writes.stage_answer(batch, agent.tenant_id, named.id, answer, reason, as_answered(call, decision))
     if decision.verdict is Verdict.EXECUTE:
         stage_secrets(batch, agent.tenant_id, decided.answer_id, slot, decided.reading.survey, decided.locked.known)
     after = named._replace(effects=named.effects + decision.opens_effect, shapes=shapes or named.shapes)
-    reads.expect_call(decided.locked, after, answer, decision.reason, call, decided.reading.claims)
-    return {"receipt": decided.caller.vault.receipt(agent.agent_id, decided.answer_id), **details}
+    reads.expect_call(decided.locked, after, answer, reason, call, decided.reading.claims)
+    return {"receipt": receipt, **details}
 
 
 def _open_effect(
@@ -231,7 +254,8 @@ def _open_effect(
 
 
 def _permit(rules: ToolPolicy, key: str | None) -> dict[str, Json]:
-    return {"lease_seconds": settings.ACRFENCE_LEASE_SECONDS, "errors": rules.errors, **({"key": key} if key else {})}
+    permit: dict[str, Json] = {"lease_seconds": settings.ACRFENCE_LEASE_SECONDS, "errors": rules.errors or "unknown"}
+    return permit | {"key": key} if key else permit
 
 
 def _recorded_arguments(tenant_id: UUID, effect_id: UUID, encrypted: bytes | memoryview | None) -> Json:
@@ -240,18 +264,11 @@ def _recorded_arguments(tenant_id: UUID, effect_id: UUID, encrypted: bytes | mem
     return jsontext.loads_stored(vault_of(tenant_id).decrypt(encrypted, "arguments", effect_id))
 
 
-def result_of(tenant_id: UUID, effect_id: UUID) -> dict[str, Json]:
-    row = reads.result_of(effect_id)
-    if row.result is None:
-        return {"result": None, "result_unavailable": "erased" if row.erased else "omitted"}
-    return {"result": jsontext.loads_stored(vault_of(tenant_id).decrypt(row.result, "result", effect_id))}
-
-
 def _why_stopped(decided: DecidedCall) -> dict[str, Json]:
     decision, tenant_id = decided.decision, decided.agent.tenant_id
     slots = [ground.slot for ground in decision.grounds if ground.slot is not None]
     priors = listings.priors(tenant_id, slots, limits.PRIOR_EFFECTS)
-    why: dict[str, Json] = {"prior": list(map(in_brief, priors))}
+    why: dict[str, Json] = {"prior": list(map(telling.in_brief, priors))}
     why["for_user"] = for_user(decision.reason, decided.call.tool, (prior.tool for prior in priors))
     if decision.reason is Reason.CONDITION_FAILED:
         why["message"] = " ".join([message_for(decision), *guards.problems_in(guards.describe(decided.call))])
@@ -264,12 +281,6 @@ def _why_stopped(decided: DecidedCall) -> dict[str, Json]:
     return why
 
 
-def in_brief(prior: listings.Prior) -> dict[str, Json]:
-    """An earlier effect, as a model is told of it."""
-    shown = {"effect": str(prior.effect), "tool": prior.tool, "arguments": abridge(prior.arguments)}
-    return shown | {"state": prior.state, "at": timestamp(prior.at)}
-
-
 def attempt_of(tenant_id: UUID, effect: Effect, settle: float, now: float) -> dict[str, Json]:
     """What a check needs in order to ask the provider about an unknown effect."""
     row = reads.attempt_of(UUID(effect.id))
@@ -279,7 +290,7 @@ def attempt_of(tenant_id: UUID, effect: Effect, settle: float, now: float) -> di
         "number": row.attempts,
         "arguments": _recorded_arguments(tenant_id, UUID(effect.id), row.arguments),
         "key": effect.filled_key,
-        "started": timestamp(datetime.fromtimestamp(effect.started, UTC)),
+        "started": telling.moment(effect.started),
         "settles_in": settles_in(effect.lease_until, settle, now),
     }
 

@@ -42,7 +42,7 @@ def lesson_of_error(cause: Cause) -> Lesson | None:
         if not phrases:
             return None
         rule["text"] = max(phrases, key=len)
-    return None if cause.is_doubtful else Lesson(json.dumps(rule), "failed_when")
+    return None if cause.is_lost else Lesson(json.dumps(rule), "failed_when")
 
 
 class Pair:
@@ -83,7 +83,8 @@ class Pair:
         ignored = tuple(lesson.path for lesson in found if lesson.role == "volatile")
         # With nothing firm left to compare, every call of the tool would be a replay of the first.
         loosened = replace(self._rules, volatile=self._rules.volatile + ignored)
-        if not anchors(self._profiles[0], loosened).items() & anchors(self._profiles[1], loosened).items():
+        earlier, proposed = (anchors(profile, loosened) for profile in self._profiles)
+        if not any(path in proposed and proposed[path].exact == field.exact for path, field in earlier.items()):
             return {lesson for lesson in found if lesson.role != "volatile"}
         return found
 

@@ -1,25 +1,40 @@
 """Which effects a model is shown before its first turn, so that it never writes them again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from fence.core.memory import Standing, standings
 from fence.core.policy import ToolPolicy
-from fence.core.superseding import is_superseded
-from fence.core.types import Call, Effect, History
+from fence.core.ranges import Ranges
+from fence.core.redo import runs_since
+from fence.core.types import Call, Decision, Effect, History, Notice, Reader, Reason, State, Verdict
 
 
-def missed(call: Call, history: History, rules_of: Callable[[str], ToolPolicy]) -> Iterator[Effect]:
+def missed(call: Call, history: History) -> Iterator[Effect]:
     """The effects that the caller at `call`'s position cannot see and may be caught up on, oldest first."""
     standing = standings(call, history)
     for effect in sorted(history.effects, key=lambda e: (e.started, e.slot)):
-        if standing.get(effect.slot) not in (Standing.FORGOTTEN, Standing.UNSEEN):
-            continue
+        lost = standing.get(effect.slot) in (Standing.FORGOTTEN, Standing.UNSEEN)
         # The result of an outer call stands for the calls that ran inside it.
         inner = bool(effect.places) and all(len(place) > len(call.path) + 1 for place in effect.places)
-        if not (inner or is_superseded(effect, standing[effect.slot], call, rules_of(effect.tool), history.effects)):
+        if lost and not inner and effect.slot not in call.summarised:
             yield effect
 
 
-def may_show(effect: Effect, rules: ToolPolicy) -> bool:
-    """Under `forks: deny` a rollback must stop the agent. An erased effect has nothing left to show."""
-    return rules.forks != "deny" and not effect.erased
+def is_stale(
+    effect: Effect, history: History, rules: ToolPolicy, in_sight: Container[int | None] | None, now: float
+) -> bool:
+    """Whether a plain result could mislead: it is old, or a request out of sight may have overwritten it."""
+    if now - effect.started > rules.window:
+        return True
+    if not rules.idempotent or in_sight is None:
+        return False
+    return any(other.request not in in_sight for other in runs_since(effect, history.effects))
+
+
+def giving_back(call: Call, effect: Effect, *, as_notice: bool) -> Decision:
+    decision = Decision(Verdict.REPLAY, Reason.CAUGHT_UP, effect)
+    if not as_notice or effect.state is not State.COMMITTED or call.reader is not Reader.MODEL:
+        return decision
+    notice = Notice("", call.request, effect.slot, Ranges.of([effect.slot]), runs=1, needs_value=True)
+    return replace(decision, notice=notice)

@@ -4,16 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from fence.core import guards
+from fence.core import guards, redo, spending, telling
 from fence.core.arguments.compare import FOR_DENIALS, Likeness
-from fence.core.arguments.policy_paths import policy_role
-from fence.core.arguments.profile import has_amount_or_volatile, has_same_idempotency_key
-from fence.core.arguments.roles import Kind
+from fence.core.arguments.profile import has_same_idempotency_key
 from fence.core.matching import Matching, analyzer_may_clear
-from fence.core.memory import LOST, Standing
+from fence.core.memory import Standing
 from fence.core.policy import Policy, ToolPolicy
-from fence.core.ranges import NONE, Ranges
-from fence.core.secrets.credentials import collides_by_chance
+from fence.core.ranges import NONE
+from fence.core.secrets.credentials import credentials
 from fence.core.types import (
     UNDECIDED,
     Call,
@@ -21,44 +19,54 @@ from fence.core.types import (
     Effect,
     Ground,
     History,
+    Reader,
     Reason,
     Review,
     ReviewState,
     State,
-    Use,
     Verdict,
+    slots_in,
 )
 
 
 def decide(call: Call, history: History, policy: Policy, now: float) -> Decision:
-    """The verdict on a call. The first of five steps that applies gives it; nothing is read or written."""
-    # 1. Reads leave nothing behind.
+    """The verdict on a call. The first of seven steps that applies gives it; nothing is read or written."""
+    # 1. A mask must never reach a tool as if it were the value.
+    if call.has_placeholder:
+        return Decision(Verdict.BLOCK, Reason.PLACEHOLDER, grounds=(Ground(Reason.PLACEHOLDER),))
+
+    # 2. Reads leave nothing behind.
     if policy.for_tool(call.tool).read_only:
         if call.paused:
             return Decision(Verdict.BLOCK, Reason.PAUSED, grounds=(Ground(Reason.PAUSED),))
         return Decision(Verdict.EXECUTE, Reason.READ_ONLY)
     case = _Case(call, history, policy, now)
 
-    # 2. The caller knows more than we do: our own database was rolled back.
+    # 3. The caller knows more than we do: our own database was rolled back.
     if call.lost:
         return case.stop(tuple(Ground(Reason.LEDGER_ROLLBACK, subject=answer) for answer in sorted(call.lost)))
 
-    # 3. It has been done already, or is being done.
+    # 4. A model that goes past a doubt says that those attempts did nothing. Decide as if they had failed.
+    if call.opened is None and (cleared := telling.cleared(case)):
+        return case.clearing(cleared)
+
+    # 5. It is proved to be an earlier effect, or is the same as one that has yet to be settled.
     if call.opened is not None:
         return case.resent(case.effects[call.opened])
-    earlier = case.oldest_match()
-    if earlier is not None:
-        return case.confirmation() or case.repeat_of(earlier)
+    if (earlier := case.earlier()) is not None:
+        return case.repeat_of(earlier)
 
-    # 4. Anything that speaks against it, unless a person saw all of that and approved.
+    # 6. Anything that speaks against it, unless a person saw all of that and approved.
     grounds = case.grounds
     approval = case.approval_for(grounds)
     if grounds and approval is None:
         return case.without_a_person(grounds) or case.stop(grounds)
 
-    # 5. It runs.
-    reason, moot = Reason.APPROVED if grounds else Reason.NEW, case.spent_reviews(approval)
-    return Decision(Verdict.EXECUTE, reason, grounds=grounds, review=approval, moot=moot, keeps_key_of=case.unlanded())
+    # 7. It runs.
+    return Decision(
+        Verdict.EXECUTE, Reason.APPROVED if grounds else Reason.NEW, grounds=grounds, review=approval,
+        moot=case.spent_reviews(approval), passes=slots_in(case.passes), keeps_key_of=case.key_holder(),
+    )  # fmt: skip
 
 
 def observe(decision: Decision) -> Decision:
@@ -106,78 +114,117 @@ def _is_lifted(ground: Ground, rules: ToolPolicy, *, ignored: bool) -> bool:
 class _Case(Matching):
     """The steps of `decide`."""
 
-    # Step 3
+    # Step 4
 
-    def oldest_match(self) -> Effect | None:
-        slots = {effect.slot for effect in self.same} - {effect.slot for effect in self.superseded}
+    def clearing(self, cleared: tuple[Effect, ...]) -> Decision:
+        effects = tuple(replace(e, state=State.FAILED) if e in cleared else e for e in self.history.effects)
+        decision = decide(self.call, replace(self.history, effects=effects), self.policy, self.now)
+        if not decision.opens_effect:
+            return decision
+        # A correction needs a new key: under the old one, the provider would refuse it or give the old error.
+        unchanged = (effect for effect in reversed(cleared) if effect.filled_key and self.is_very_same(effect))
+        passes = decision.passes | slots_in(cleared)
+        return replace(decision, clears=cleared, passes=passes, keeps_key_of=next(unchanged, decision.keeps_key_of))
+
+    # Step 5
+
+    def earlier(self) -> Effect | None:
+        """The oldest effect that answers the call, or else the oldest that must be settled before anything can."""
+        same = slots_in(self.same)
+        answering = (e for e in self.live if e.slot in self._one_action or (e.slot in same and self._answers(e)))
+        unsettled = (effect for effect in self.same if effect.state is not State.COMMITTED)
+        return next(answering, None) or next(unsettled, None)
+
+    @cached_property
+    def _one_action(self) -> set[int | None]:
+        """The effects that a business key, a person or the caller's own idempotency key makes one with the call."""
+        slots: set[int | None] = {effect.slot for effect in self.same if effect.key is not None}
         if self.ruled_same:
             # A person's "same action" holds wherever that effect stands in the call's way. Once the
             # caller remembers the effect it no longer does, so a deliberate repeat still runs.
             slots |= self.ruled_same & {*self.candidates, *(ground.slot for ground in self.grounds)}
-        return next((effect for effect in self.live if effect.slot in slots), None) or self._under_the_same_key()
+        if self.call.request is not None and not self.call.declared.key and (last := self._just_before()):
+            keyed = last.profile is not None and has_same_idempotency_key(last.profile, self.call.profile)
+            if keyed and last.request == self.call.request and self.by_rules(last) is Likeness.SAME:
+                slots.add(last.slot)
+        return slots
 
-    def _under_the_same_key(self) -> Effect | None:
-        """The thread's newest effect, if this call repeats it with its own idempotency key in the same request."""
-        if self.call.request is None or self.call.declared.key:
-            return None
+    def _just_before(self) -> Effect | None:
+        """The thread's newest effect, unless the call is made from inside it, or goes past a notice about it."""
         last = next((effect for effect in reversed(self.live) if effect.slot in self.standing), None)
-        if last is None or last.request != self.call.request or self.standing[last.slot] is Standing.ENCLOSING:
+        if last is None or self.standing[last.slot] is Standing.ENCLOSING or last.slot in self.passed:
             return None
-        if last.profile is None or not has_same_idempotency_key(last.profile, self.call.profile):
-            return None
-        return last if self.by_rules(last) is Likeness.SAME else None
+        return last
 
-    def confirmation(self) -> Decision | None:
-        """A connection that was given an action's result and asks again may mean it, so it gets no faked success."""
-        given = [effect for effect in self.same if self.was_given(effect)]
-        if not given or any(effect.key is not None for effect in self.same):
-            return None
-        comparison = self.comparison(given[-1])
-        new_credential = comparison is not None and comparison.differs_in_a_credential
-        if has_amount_or_volatile(self.call.profile, self.rules) and not new_credential:
-            return None  # This is what a restored model's retry looks like.
-        # After a declared restore, the later runs are given back one by one before a repeat can be meant.
-        lost = (e for e in self.same if self.standing.get(e.slot) is Standing.FORGOTTEN and e not in self.superseded)
-        return self.repeat_of(effect) if (effect := next(lost, None)) else self._confirm(given[-1])
+    def _answers(self, effect: Effect) -> bool:
+        if not (since := self._runs_since(effect)):
+            return redo.has_proof(self, effect)
+        # The effect may have been overwritten, so it can only be run again: as part of its own request, done anew.
+        spent = any(each.one_time for each in credentials(effect.profile or self.call.profile, self.rules))
+        alone = all(other.request == effect.request for other in since)
+        return alone and not (spent or effect.erased) and redo.is_redone(self, effect)
 
-    def _confirm(self, effect: Effect) -> Decision:
-        return Decision(Verdict.CONFIRM, Reason.REPEAT, effect, moot=self._undecided(), covers=self._earlier_runs())
+    def _runs_since(self, effect: Effect) -> list[Effect]:
+        """The runs of an idempotent tool that may have overwritten what the effect wrote."""
+        if not self.rules.idempotent or effect.slot in self._one_action:
+            return []
+        return redo.runs_since(effect, (other for other in self.live if other.slot in self.standing))
 
-    def _earlier_runs(self) -> Ranges:
-        """What a proxy's client gets past with one receipt, however often it has repeated the action."""
-        if self.call.connection is None:
-            return NONE
-        runs = [*filter(self.is_behind, self.same), *filter(self.was_given, self.unsure())]
-        return Ranges.of(effect.slot for effect in runs)
-
-    def repeat_of(self, effect: Effect, *, may_retry: bool = True) -> Decision:
-        state, comparison = effect.state_at(self.now), self.comparison(effect)
-        ignored = tuple(difference.path for difference in comparison.differences) if comparison else ()
-        if state is State.COMMITTED:
-            replay = Decision(Verdict.REPLAY, Reason.SAME_INTENT, effect, ignored, moot=self._undecided())
-            return replace(replay, covers=self._earlier_runs())
+    def repeat_of(self, effect: Effect) -> Decision:
+        state = effect.state_at(self.now)
         if state is State.RUNNING:
             return Decision(Verdict.WAIT, Reason.IN_FLIGHT, effect)
+        if state is State.COMMITTED:
+            return self._safe_retry(effect) if self._runs_since(effect) else self._replay(effect)
+        if self._can_be_checked(effect):
+            return self._in_doubt(effect)
+        if telling.is_models_to_clear(self, effect) and (notice := telling.of_a_repeat(self, effect)):
+            return replace(notice, moot=self._undecided())
+        if not self._is_safe_to_retry(effect):
+            return self._in_doubt(effect)
+        # An idempotent tool really runs again. Any other may only be given the first attempt's result by its provider.
+        if self.rules.idempotent or effect.slot in self._one_action or redo.has_proof(self, effect):
+            return self._safe_retry(effect)
+        return self._safe_retry(effect, settles=True) if self.call.reader else self._in_doubt(effect)
+
+    def _replay(self, effect: Effect) -> Decision:
+        # A blind caller repeats an action by presenting this receipt, however often it has run before.
+        done = [e for e in self.same if e.state is State.COMMITTED and self.standing.get(e.slot) is Standing.WAIVED]
+        covers = NONE if self.call.complete else slots_in(done)
+        ignored, moot = self._ignored(effect), self._undecided()
+        return Decision(Verdict.REPLAY, Reason.SAME_INTENT, effect, ignored, moot=moot, covers=covers)
+
+    def _in_doubt(self, effect: Effect) -> Decision:
         doubt = (Ground(Reason.OUTCOME_UNKNOWN, effect.slot),)
         if self._can_be_checked(effect):
             return Decision(Verdict.HOLD, Reason.OUTCOME_UNKNOWN, effect, grounds=doubt, to_check=effect)
-        if not (may_retry and self._is_safe_to_retry(effect)):
-            return replace(self.stop(doubt), effect=effect)
+        return replace(self.stop(doubt), effect=effect)
+
+    def _safe_retry(self, effect: Effect, *, settles: bool = False) -> Decision:
         # A retry costs no limit anything and was approved already, but it does run.
         if forbidden := tuple(
             g for g in guards.grounds_of(self.call) if g.reason in (Reason.PAUSED, Reason.POLICY_DENIED)
         ):
             return self.stop(forbidden)
         # The caller supplies the credentials of a retry, so they must not be another effect's.
-        reused = tuple(ground for ground in self._credential_reuse() if ground.slot != effect.slot)
+        reused = tuple(ground for ground in spending.reuses(self) if ground.slot != effect.slot)
         approval = self.approval_for(reused)
         if reused and approval is None:
             return self.stop(reused)
-        moot = self.spent_reviews(approval)
-        return Decision(Verdict.EXECUTE, Reason.SAFE_RETRY, effect, ignored, reused, approval, moot)
+        ignored, moot = self._ignored(effect), self.spent_reviews(approval)
+        return Decision(Verdict.EXECUTE, Reason.SAFE_RETRY, effect, ignored, reused, approval, moot, settles=settles)
+
+    def _ignored(self, effect: Effect) -> tuple[str, ...]:
+        comparison = self.comparison(effect)
+        return tuple(difference.path for difference in comparison.differences) if comparison else ()
 
     def _is_safe_to_retry(self, effect: Effect) -> bool:
-        return self.may_run_again(effect) and self.by_rules(effect) is Likeness.SAME  # never on the analyzer's word
+        if not self.may_run_again(effect) or self.by_rules(effect) is not Likeness.SAME:  # never on the analyzer's word
+            return False
+        if any(other.request != effect.request for other in self._runs_since(effect)):
+            return False
+        # A retry sends the recorded arguments, which would throw away a correction by a caller that saw the error.
+        return self.is_very_same(effect) or not telling.saw_it_end(self, effect)
 
     def _can_be_checked(self, effect: Effect) -> bool:
         own = effect.tool == self.call.tool and effect.slot in self.standing and not effect.erased
@@ -187,9 +234,11 @@ class _Case(Matching):
         """A request body gets one permit at most, however often it is sent."""
         if effect.state is State.FAILED:
             return Decision(Verdict.BLOCK, Reason.STALE_REQUEST, effect)
-        return self.repeat_of(effect, may_retry=False)
+        if effect.state is State.COMMITTED:
+            return self._replay(effect)
+        return self._in_doubt(effect) if effect.state_at(self.now) is State.UNKNOWN else self.repeat_of(effect)
 
-    # Step 4
+    # Step 6
 
     @cached_property
     def grounds(self) -> tuple[Ground, ...]:
@@ -197,55 +246,19 @@ class _Case(Matching):
         grounds: list[Ground] = []
         if any(review.state is ReviewState.DENIED for review in self.reviews):
             grounds.append(Ground(Reason.DENIED))
-        grounds += self._credential_reuse()
+        grounds += spending.reuses(self)
         if self.forgotten and self.forks == "deny":
             grounds.append(Ground(Reason.FORK_DENIED))
-        grounds += (Ground(Reason.SUPERSEDED, effect.slot) for effect in self.superseded)
-        grounds += (Ground(Reason.UNSURE, effect.slot) for effect in self.unsure())
+        grounds += (Ground(Reason.SUPERSEDED, effect.slot) for effect in self.same)
+        grounds += (Ground(Reason.UNSURE, effect.slot) for effect in self.unsure)
         grounds += (Ground(Reason.KEY_CONFLICT, effect.slot) for effect in self.keyed)
         if self.rules.twins != "allow" and not self.rules.idempotent:
             grounds += (Ground(Reason.TWIN, effect.slot) for effect in self._twins())
-        grounds += (Ground(Reason.FORK, effect.slot) for effect in self.forgotten)
+        grounds += (Ground(Reason.FORK, effect.slot) for effect in (*self.forgotten, *telling.contradicted(self)))
         if self.rules.approval == "always":
             grounds.append(Ground(Reason.APPROVAL_REQUIRED))
         grounds += guards.grounds_of(self.call)
         return tuple(sorted(dict.fromkeys(grounds), key=lambda ground: not ground.blocks))
-
-    def _credential_reuse(self) -> Iterator[Ground]:
-        uses = [
-            use
-            for use in self.history.uses
-            if use.fingerprint in self.call.sightings and self.effects[use.slot].state is not State.FAILED
-        ]
-        vouched = self._vouched_for(uses)
-        for use in sorted(uses, key=lambda use: (self.effects[use.slot].started, use)):
-            lost = self.standing.get(use.slot) in LOST and use.slot not in vouched.get(use.fingerprint, NONE)
-            spent = not self._is_chance(use) if use.one_time else lost
-            # No policy edit revives a credential, except one that calls its field reusable.
-            if (
-                spent
-                and policy_role(self.policy.for_tool(self.effects[use.slot].tool), use.path).kind is not Kind.REUSABLE
-            ):
-                yield Ground(Reason.CREDENTIAL_REUSE, use.slot, use.fingerprint)
-
-    def _is_chance(self, use: Use) -> bool:
-        """Whether a short code was used long ago and in another thread, so that it has merely come up again."""
-        effect = self.effects[use.slot]
-        elsewhere = use.slot not in self.standing and effect.tool == self.call.tool and not self.within_window(effect)
-        return elsewhere and collides_by_chance(self.call.profile, self.rules, self.call.sightings[use.fingerprint])
-
-    def _vouched_for(self, uses: list[Use]) -> dict[str, Ranges]:
-        """For each plain token, the effects that did not spend it, because the caller's own history uses it too."""
-        vouched: dict[str, Ranges] = {}
-        blind = not self.call.complete
-        for use in uses:
-            standing, effect = self.standing.get(use.slot), self.effects[use.slot]
-            if standing is Standing.REMEMBERED:
-                vouched[use.fingerprint] = self.history.thread.own | self.history.thread.joined
-            elif standing in (Standing.WAIVED, Standing.NESTED) and blind and effect.state is State.COMMITTED:
-                # A blind caller remembers nothing, so the effects on its present branch stand in.
-                vouched[use.fingerprint] = vouched.get(use.fingerprint, NONE) | effect.forked
-        return vouched
 
     def _twins(self) -> Iterator[Effect]:
         turn = self.call.path[-1].turn if self.call.path else None
@@ -256,22 +269,44 @@ class _Case(Matching):
                 yield effect
 
     def without_a_person(self, grounds: tuple[Ground, ...]) -> Decision | None:
-        """A way for the caller itself to clear a hold: by saying that it means to repeat, or by a check."""
+        """A way for the caller itself to clear a hold: by a check, or by being told and saying what it means."""
+        if grounds[0].reason is Reason.DENIED:
+            return None
+        if self.same:
+            notice = telling.of_a_repeat(self, self.same[-1])
+            return notice and replace(notice, moot=self._undecided())
         if grounds[0].blocks:
             return None
-        if given := [effect for effect in self.unsure() if self.was_given(effect)]:
-            return self._confirm(given[-1])
         named = (self.effects[ground.slot] for ground in grounds if ground.slot is not None)
         if doubtful := next(filter(self._can_be_checked, named), None):
             return Decision(Verdict.HOLD, grounds[0].reason, grounds=grounds, to_check=doubtful)
-        return None
+        running = (effect for effect in self.unsure if effect.state_at(self.now) is State.RUNNING)
+        if self.call.reader is Reader.MODEL and (effect := next(running, None)):
+            return Decision(Verdict.WAIT, Reason.IN_FLIGHT, effect)
+        notice = telling.of_a_resemblance(self)
+        if notice is None or (notice.reason is Reason.REPEAT and self._awaits_analyzer(grounds)):
+            return None
+        return replace(notice, moot=self._undecided())
 
-    # Step 5
+    def _awaits_analyzer(self, grounds: tuple[Ground, ...]) -> bool:
+        return self.history.analyzer and any(g.reason is Reason.UNSURE and g.slot not in self.findings for g in grounds)
+
+    # Step 7
+
+    def key_holder(self) -> Effect | None:
+        """The earlier effect of this action whose key the tool must be given again."""
+        if not self.call.declared.key:
+            return None
+        # With no fence, the provider would get the caller's own key twice, and act once.
+        last = self._just_before() if self.call.own_key is not None else None
+        if last and last.own_key == self.call.own_key and last.filled_key and self.by_rules(last) is Likeness.SAME:
+            return last
+        return self.unlanded()
 
     def unlanded(self) -> Effect | None:
-        """The failed attempt at this action whose key the call must keep, since that request could still arrive."""
+        """The failed attempt at this action whose request could still arrive."""
         thread = self.history.thread
-        for effect in reversed(self.effects.values()) if self.call.declared.key else ():
+        for effect in reversed(self.effects.values()):
             near = effect.slot in thread.own or effect.slot in thread.joined or effect.key is not None
             doubted = effect.state is State.FAILED and effect.may_land and effect.filled_key
             if near and doubted and effect.profile and self.is_this_call(effect.profile, FOR_DENIALS):
@@ -282,8 +317,7 @@ class _Case(Matching):
 
     def stop(self, grounds: tuple[Ground, ...]) -> Decision:
         reason = grounds[0].reason
-        unexamined = any(g.reason is Reason.UNSURE and g.slot not in self.findings for g in grounds)
-        if reason is Reason.UNSURE and self.history.analyzer and unexamined:
+        if reason is Reason.UNSURE and self._awaits_analyzer(grounds):
             reason = Reason.ANALYSING
         denial = "".join([review.message for review in self.reviews if review.state is ReviewState.DENIED][-1:])
         decision = Decision(

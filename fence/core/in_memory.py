@@ -13,12 +13,13 @@ from itertools import count
 from fence.core import memory
 from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile, business_key
+from fence.core.catch_up import giving_back
 from fence.core.decide import decide
 from fence.core.guards import EXACT
 from fence.core.outcomes import settle
 from fence.core.policy import UNDECLARED, Declared, Policy
 from fence.core.ranges import NONE, Ranges
-from fence.core.recording import new_answer, new_effect
+from fence.core.recording import as_answered, new_answer, new_effect
 from fence.core.secrets.credentials import credentials
 from fence.core.types import (
     NO_VIEW,
@@ -28,9 +29,11 @@ from fence.core.types import (
     Condition,
     Decision,
     Effect,
+    Ending,
     History,
+    OnRepeat,
     Path,
-    Reason,
+    Reader,
     Review,
     ReviewState,
     Ruling,
@@ -58,12 +61,17 @@ class ProposedCall:
     request: int | None = None
     view: View = NO_VIEW
     mark: int | None = None
-    connection: int | None = None
+    block: int | None = None
     declared: Declared = UNDECLARED
     agent: str = ""  # its name
     conditions: tuple[Condition, ...] = ()
     charges: tuple[Charge, ...] = ()  # `used` is looked up where it is None
     paused: bool = False
+    reader: Reader | None = None
+    on_repeat: OnRepeat = OnRepeat.CONFIRM
+    repeat: str | None = None  # an answer's id, as the receipts are
+    own_key: int | None = None
+    has_placeholder: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,8 @@ class MemoryHistory:
         self._families: dict[str, frozenset[str]] = {}
         self._asked_in: dict[str, str] = {}  # answer or review id -> thread
         self._places: dict[int, list[tuple[str, bool, Path]]] = {}
-        self._heard: dict[int, set[str]] = {}  # connection -> its answers
+        self._in_block: dict[int, set[str]] = {}  # the answers given in each block
+        self._cleared: set[int] = set()  # failed on a model's word, and so still charged
         self._marked: dict[int, list[str]] = {}
         self._agents: dict[str, str] = {}  # by thread
         self._ran_in: dict[int, str] = {}
@@ -113,19 +122,24 @@ class MemoryHistory:
         presented = [self._answers[receipt] for receipt in proposed.receipts if receipt in self._answers]
         family = self._join([proposed.thread, *(self._asked_in[answer.id] for answer in presented)])
         self._agents[proposed.thread], view = proposed.agent, proposed.view
-        marked = {name for mark in (*view.seen, *view.unfinished) for name in self._marked.get(mark, ())}
+        marked = {name for mark in view.marks for name in self._marked.get(mark, ())}
         marked_here = [self._answers[name] for name in marked if self._asked_in[name] in family]
         seen, unfinished = memory.visible(view, marked_here, presented)
-        presented += seen
+        quoted = self._answers.get(proposed.repeat or "")
+        if quoted and not (self._asked_in[quoted.id] in family and memory.may_be_quoted(quoted, proposed.complete)):
+            quoted = None
+        presented += [*seen, *filter(None, [quoted])]
         pending = [self._answers[waiting] for answer in presented for waiting in answer.memory.pending]
         lost = tuple(receipt for receipt in proposed.receipts if receipt not in self._answers)
         call = Call(
             proposed.profile, proposed.sightings, complete=proposed.complete, path=proposed.path, lost=lost,
-            request=proposed.request, view=view, mark=proposed.mark, connection=proposed.connection,
+            request=proposed.request, view=view, mark=proposed.mark, block=proposed.block, reader=proposed.reader,
+            on_repeat=proposed.on_repeat, repeat=proposed.repeat and (quoted.id if quoted else ""),
+            own_key=proposed.own_key, has_placeholder=proposed.has_placeholder,
             declared=proposed.declared, conditions=proposed.conditions, paused=proposed.paused,
             charges=tuple(self._with_used(charge, proposed.agent, family, now) for charge in proposed.charges),
         )  # fmt: skip
-        call = memory.with_memory(call, memory.recall(presented, pending, view.dropped), unfinished)
+        call = memory.with_memory(call, memory.recall(presented, pending, view), unfinished)
         thread = self._thread(proposed.thread)
         uses = tuple(use for fingerprint in proposed.sightings for use in self._uses.get(fingerprint, ()))
         return call, History(
@@ -150,7 +164,9 @@ class MemoryHistory:
             return self._answer(proposed.thread, call, decision, now)
         return Reply(decision)
 
-    def report(self, receipt: str, outcome: State, *, counts_as: int | None = None) -> None:
+    def report(
+        self, receipt: str, outcome: State, *, counts_as: int | None = None, ending: Ending | None = None
+    ) -> None:
         """`counts_as` is the later effect that a failed attempt's late success belongs to."""
         answer = self._answers[receipt]
         if answer.slot is None or answer.replayed:
@@ -161,18 +177,19 @@ class MemoryHistory:
             self.resolve(counts_as, State.COMMITTED)
             return
         effect, permits = self.effects[answer.slot], self._permits[answer.slot]
-        self.resolve(
-            effect.slot, settle(effect.state, outcome, holder=permits[-1] == receipt, retried=len(permits) > 1)
-        )
+        holder = permits[-1] == receipt
+        if holder and ending:
+            self.effects[effect.slot] = replace(effect, ending=ending)
+        self.resolve(effect.slot, settle(effect.state, outcome, holder=holder, retried=len(permits) > 1))
 
     def resolve(self, slot: int, state: State, *, may_land: bool = False) -> None:
         """`may_land` is for a failure that a check or a person found."""
         effect = self.effects[slot]
         self.effects[slot] = replace(effect, state=state, may_land=may_land or effect.may_land)
 
-    def catch_up(self, proposed: ProposedCall, slot: int, now: float) -> Reply:
+    def catch_up(self, proposed: ProposedCall, slot: int, now: float, *, as_notice: bool = False) -> Reply:
         call, _ = self.lay_out(proposed)
-        return self._answer(proposed.thread, call, Decision(Verdict.REPLAY, Reason.CAUGHT_UP, self.effects[slot]), now)
+        return self._answer(proposed.thread, call, giving_back(call, self.effects[slot], as_notice=as_notice), now)
 
     def decide_review(self, name: str, state: ReviewState, *, same_as: int | None = None) -> None:
         review = self.reviews[name] = replace(self.reviews[name], state=state)
@@ -198,22 +215,30 @@ class MemoryHistory:
             self._ran_in[slot] = name
             for counter, charge in {charge.limit.counter: charge for charge in call.charges}.items():
                 self._charged.setdefault(counter, []).append((slot, charge))
+            for cleared in decision.clears:
+                self.resolve(cleared.slot, State.FAILED)
+                self._cleared.add(cleared.slot)
             if kept := decision.keeps_key_of:
                 self.effects[kept.slot] = replace(self.effects[kept.slot], may_land=False)
             thread = replace(thread, own=thread.own | Ranges.of([slot]))
         else:
             slot = decision.effect.slot
         if not replayed:
-            running = replace(self.effects[slot], state=State.RUNNING, lease_until=now + self.lease)
-            self.effects[slot] = replace(running, retried=now) if decision.effect else running
+            effect = self.effects[slot]
+            if decision.effect:
+                effect = replace(effect, retried=now, attempts=effect.attempts + 1, ending=None)
+            if effect.state is not State.COMMITTED:
+                effect = replace(effect, state=State.RUNNING, lease_until=now + self.lease)
+            self.effects[slot] = effect
             self._permits.setdefault(slot, []).append(receipt)
             self._claim(slot, call.profile)
         self._threads[name], self._asked_in[receipt] = thread, name
-        self._answers[receipt] = new_answer(receipt, slot, call, decision, carried)
-        if call.mark is not None:
-            self._marked.setdefault(call.mark, []).append(receipt)
-        if call.connection is not None:
-            self._heard.setdefault(call.connection, set()).add(receipt)
+        answer = self._answers[receipt] = new_answer(receipt, slot, call, decision, carried)
+        call = as_answered(call, decision)
+        if answer.mark is not None:
+            self._marked.setdefault(answer.mark, []).append(receipt)
+        if call.block is not None:
+            self._in_block.setdefault(call.block, set()).add(receipt)
         if call.path:
             self._places.setdefault(slot, []).append((name, replayed, call.path))
         return Reply(decision, receipt, slot)
@@ -225,7 +250,7 @@ class MemoryHistory:
             effect, thread = self.effects[slot], self._ran_in[slot]
             shared = {"thread": thread in family, "agent": self._agents[thread] == agent}.get(limit.per, True)
             recent = limit.within is None or effect.started > now - limit.within
-            return shared and recent and effect.state is not State.FAILED
+            return shared and recent and (effect.state is not State.FAILED or slot in self._cleared)
 
         if charge.used is not None:
             return charge
@@ -259,8 +284,8 @@ class MemoryHistory:
         self, family: frozenset[str], thread: Thread, call: Call, uses: tuple[Use, ...], agent: str
     ) -> Iterable[Effect]:
         key = business_key(call.profile, self.policy.for_agent(agent).for_tool(call.tool))
-        heard = (self._answers[name] for name in self._heard.get(call.connection or 0, ()))
-        given = {answer.slot for answer in heard if answer.succeeded}
+        here = (self._answers[name] for name in self._in_block.get(call.block or 0, ()))
+        in_block = {answer.slot for answer in here if answer.report in (None, State.COMMITTED)}
         keyed = self._keys.get(key or "", set())
         own = sorted(thread.own | thread.joined, key=lambda slot: self.effects[slot].started, reverse=True)
         for slot in {*own[: self.horizon], *keyed, *(use.slot for use in uses)}:
@@ -268,7 +293,7 @@ class MemoryHistory:
             yield replace(
                 self.effects[slot],
                 key=key if slot in keyed else None,
-                given=slot in given,
+                in_block=slot in in_block,
                 ran_at=tuple(path for replayed, path in places if not replayed),
                 replayed_at=tuple(path for replayed, path in places if replayed),
             )

@@ -18,9 +18,18 @@ RECEIPTS = 1_000
 # Marks or effects in one list of a position's view, and requests or tool globs in one catch-up.
 VIEW_ITEMS = 1_000
 
-# Effects in one catch-up, and bytes of their arguments and results. They go into a model's prompt.
+# Effects that one catch-up gives in full, and bytes of their arguments and results. The rest go in short form.
 CATCH_UP_EFFECTS = 50
 CATCH_UP_BYTES = 200_000
+
+# Characters of an earlier result that a notice quotes.
+NOTICE_RESULT_CHARACTERS = 2_000
+
+# Seconds for which a provider is taken to remember an idempotency key. Several keep them for only minutes.
+KEY_LASTS_SECONDS = 300
+
+# Seconds after an answer to an observed agent in which its client may run tools without the fence.
+TRIAL_SECONDS = 300
 
 # Seconds after an attempt's end before a check's "it did not happen" counts, by default and at the most.
 SETTLE_SECONDS = 30

@@ -1,23 +1,38 @@
 """Comparing one call with each effect that could stand in its way."""
 
-from collections.abc import Iterator, Set
-from functools import cached_property
+from collections.abc import Iterable, Set
+from functools import cached_property, reduce
+from operator import or_
 
-from fence.core.arguments.compare import FOR_APPROVALS, FOR_DENIALS, FOR_FORGOTTEN, Comparison, Likeness, compare
+from fence.core.arguments.compare import (
+    FOR_APPROVALS,
+    FOR_DENIALS,
+    FOR_FORGOTTEN,
+    Comparison,
+    Likeness,
+    compare,
+    is_respelt,
+)
 from fence.core.arguments.profile import Profile
 from fence.core.arguments.traits import Trait
 from fence.core.memory import CANDIDATES, Standing, standings
 from fence.core.policy import Policy
-from fence.core.superseding import is_superseded
+from fence.core.ranges import NONE, Ranges
 from fence.core.types import (
     Call,
     Effect,
+    Ending,
     History,
+    Notice,
+    OnRepeat,
     Reason,
     Review,
     ReviewState,
     State,
 )
+
+# After this many, a provider is likely to be giving back a stored error.
+SAFE_RETRIES = 3
 
 
 def analyzer_may_clear(state: State, forgotten: bool, forks: str) -> bool:
@@ -37,6 +52,10 @@ class Matching:
         forgotten = [effect for effect in self.live if self.standing.get(effect.slot) is Standing.FORGOTTEN]
         self.rewound = bool(forgotten)
         self.forgotten = [effect for effect in forgotten if policy.for_tool(effect.tool).forks != "ignore"]
+        self.notices = [notice for notice in call.memory.notices if notice.request == call.request]
+        # The effects of the notices that the caller goes past, and of those that still stand in its way.
+        self.passed = _slots_of(filter(self._goes_past, call.memory.notices))
+        self.told = _slots_of(self.notices) - self.passed
         self.candidates = {effect.slot: effect for effect in self.live if self._is_candidate(effect)}
         self.keyed = [effect for effect in self.live if effect.key is not None]
         self.reviews = [review for review in history.reviews if review.expires > now and self._bears_on_call(review)]
@@ -45,12 +64,53 @@ class Matching:
         self.findings = {ruling.slot: ruling.likeness for ruling in rulings if not ruling.by_person}
         self._comparisons: dict[int, Comparison] = {}
 
+    def _goes_past(self, notice: Notice) -> bool:
+        if not notice.needs_value:
+            return True
+        return notice.answer == self.call.repeat and not any(map(self._ran_on_the_value, self.live))
+
+    def _ran_on_the_value(self, effect: Effect) -> bool:
+        return effect.repeat is not None and effect.repeat == self.call.repeat
+
     def _is_candidate(self, effect: Effect) -> bool:
+        """Whether the call must be compared with this effect, which its caller has not seen succeed."""
         standing = self.standing.get(effect.slot)
-        if self.rules.idempotent and effect.state_at(self.now) is not State.RUNNING:
-            return standing is Standing.FORGOTTEN
-        aged = effect.state is State.COMMITTED and not self.call.complete and not self.within_window(effect)
-        return standing is Standing.FORGOTTEN or (standing in CANDIDATES and not aged)
+        if standing in (None, Standing.ENCLOSING):
+            return False
+        if standing is Standing.FORGOTTEN or effect.slot in self.told or self._ran_on_the_value(effect):
+            return True
+        if standing not in CANDIDATES or self._is_acknowledged(effect):
+            return False
+        if self.rules.idempotent:
+            return effect.state_at(self.now) is State.RUNNING
+        if effect.ending is Ending.RETURNED and effect.slot in self.call.memory.held:
+            # The caller was given a result. Only in that request is a repeat likely to be a retry.
+            return effect.request == self.call.request and self.within_window(effect)
+        if self.call.on_repeat is OnRepeat.RUN and self.returned_here(effect):
+            return False
+        return self.call.complete or effect.state is not State.COMMITTED or self.within_window(effect)
+
+    def _is_acknowledged(self, effect: Effect) -> bool:
+        """Whether the caller was told of this success, and goes past that notice."""
+        return effect.slot in self.passed and effect.slot in self.call.memory.remembered
+
+    def returned_here(self, effect: Effect) -> bool:
+        """Whether the effect's result was given to the caller in the call's own block."""
+        if self.call.complete:
+            return effect.in_block and effect.slot in self.call.remembered
+        return effect.in_block and effect.state is State.COMMITTED and effect.slot not in self.call.view.unreceived
+
+    def _counts_though_seen(self, effect: Effect) -> bool:
+        """Whether the very same call is no deliberate repeat, although its caller knows of the effect."""
+        standing = self.standing.get(effect.slot)
+        if standing in (None, Standing.ENCLOSING) or self.rules.idempotent or self._is_acknowledged(effect):
+            return False
+        if standing is Standing.REMEMBERED and not self.call.complete:  # A blind caller presents a receipt to repeat.
+            return False
+        if self.call.on_repeat is OnRepeat.REPLAY:
+            return standing not in CANDIDATES
+        # A framework's retry inside one block looks just like a deliberate repeat.
+        return self.call.on_repeat is OnRepeat.CONFIRM and self.call.complete and self.returned_here(effect)
 
     def within_window(self, effect: Effect) -> bool:
         return self.now - effect.started <= self.rules.window
@@ -107,26 +167,26 @@ class Matching:
     def same(self) -> list[Effect]:
         possible = (*self.candidates.values(), *self.keyed)
         slots = {effect.slot for effect in possible if self._likeness(effect) is Likeness.SAME}
+        slots.update(e.slot for e in filter(self._counts_though_seen, self.live) if self.by_rules(e) is Likeness.SAME)
         return [effect for effect in self.live if effect.slot in slots]
 
     @cached_property
-    def superseded(self) -> list[Effect]:
-        """The matches whose success can no longer be given as this call's. A business key says "only once".
+    def unsure(self) -> list[Effect]:
+        """The candidates that the call only resembles."""
+        resembled = (effect for effect in self.candidates.values() if self._likeness(effect) is Likeness.UNSURE)
+        return [effect for effect in resembled if not self._is_left_behind(effect)]
 
-        A safe retry counts too, since a target that knows the key would answer it with the old success.
-        """
-        return [
-            effect
-            for effect in self.same
-            if effect.key is None
-            and (effect.state is State.COMMITTED or self.may_run_again(effect))
-            and is_superseded(effect, self.standing.get(effect.slot), self.call, self.rules, self.live)
-        ]
+    @cached_property
+    def passes(self) -> list[Effect]:
+        """The effects that the caller was told of, and that this call repeats or resembles all the same."""
+        told = (effect for effect in self.live if effect.slot in self.passed) if self.passed else ()
+        return [effect for effect in told if self.by_rules(effect) is not Likeness.DIFFERENT]
 
-    def unsure(self) -> Iterator[Effect]:
-        for effect in self.candidates.values():
-            if self._likeness(effect) is Likeness.UNSURE and not self._is_left_behind(effect):
-                yield effect
+    def is_very_same(self, effect: Effect) -> bool:
+        """Whether the call does not even respell the effect's arguments, which could be a correction."""
+        if effect.profile is None or self.by_rules(effect) is not Likeness.SAME:
+            return False
+        return not is_respelt(effect.profile, self.call.profile, self.rules)
 
     def _is_left_behind(self, effect: Effect) -> bool:
         """Whether a call that only resembles this effect may run with no review."""
@@ -145,12 +205,9 @@ class Matching:
             return False
         # A declared key makes a retry safe only if the first attempt was sent with it.
         deduplicated = self.policy.for_tool(effect.tool).retry_safe or (self.rules.retry_safe and effect.filled_key)
-        return self.rules.idempotent or (bool(deduplicated) and self.within_window(effect))
+        remembered = self.now - effect.started <= self.rules.key_lasts
+        return self.rules.idempotent or (bool(deduplicated) and remembered and effect.attempts <= SAFE_RETRIES)
 
-    def is_behind(self, effect: Effect) -> bool:
-        """Whether the effect is done, and no restore has been declared since."""
-        waived = self.standing.get(effect.slot) in (Standing.WAIVED, Standing.FORKED)
-        return waived and effect.state is State.COMMITTED and not self.call.complete
 
-    def was_given(self, effect: Effect) -> bool:
-        return effect.given and self.is_behind(effect)
+def _slots_of(notices: Iterable[Notice]) -> Ranges:
+    return reduce(or_, (notice.slots for notice in notices), NONE)

@@ -6,17 +6,20 @@ from enum import StrEnum
 
 from fence.core.ranges import NONE, Ranges
 from fence.core.types import (
+    MARK_LISTS,
+    NO_VIEW,
     Answer,
     Call,
     Decision,
     Effect,
     History,
     Memory,
+    Notice,
     Path,
+    Reader,
     Reason,
     State,
     Thread,
-    Verdict,
     View,
     is_group,
 )
@@ -34,71 +37,110 @@ class Standing(StrEnum):
 
 
 CANDIDATES = (Standing.FORKED, Standing.UNSEEN, Standing.WAIVED, Standing.FORGOTTEN)
-# An effect with one of these standings has spent its plain tokens.
-LOST = (Standing.FORKED, Standing.UNSEEN, Standing.FORGOTTEN)
 
 
-def recall(presented: Iterable[Answer], pending: Iterable[Answer] = (), dropped: Ranges = NONE) -> Memory:
+def recall(presented: Iterable[Answer], pending: Iterable[Answer] = (), view: View = NO_VIEW) -> Memory:
     """What these receipts stand for. `pending` are the answers that their memories were waiting on."""
     answers = list(presented)
-    remembered = held = forked = NONE
+    remembered = held = forked = firsthand = NONE
     for answer in answers:
         remembered |= answer.memory.remembered
         held |= answer.memory.held
         forked |= answer.memory.forked
-    seen, unseen, unreported = [], [], []
+        firsthand |= answer.memory.firsthand
+    seen, unseen, unreported, witnessed = [], [], [], []
     for answer in (*answers, *pending):
-        if answer.slot is None or answer.slot in dropped:
+        if answer.slot is None or answer.slot in view.dropped:
             continue
-        if answer.succeeded:
+        if not answer.replayed and answer.slot not in answer.memory.secondhand:
+            witnessed.append(answer.slot)
+        if answer.succeeded or (answer.report is None and answer.slot in view.succeeded):
             seen.append(answer.slot)
         else:
             unseen.append(answer.slot)
             if answer.report is None:
                 unreported.append(answer.id)
-    remembered = (remembered | Ranges.of(seen)) - dropped
-    return Memory(remembered, (held | Ranges.of(unseen)) - remembered - dropped, forked, frozenset(unreported))
+    remembered = (remembered | Ranges.of(seen)) - view.dropped
+    held = (held | Ranges.of(unseen)) - remembered - view.dropped
+    secondhand = (remembered | held) - (firsthand | Ranges.of(witnessed))
+    notices = frozenset(notice for answer in answers for notice in answer.memory.notices)
+    return Memory(remembered, held, forked, frozenset(unreported), secondhand, _without(notices, view.dropped))
+
+
+def _without(notices: Iterable[Notice], slots: Ranges) -> frozenset[Notice]:
+    """The notices as if they had not told of these effects."""
+    narrowed = (notice._replace(slots=notice.slots - slots, abandoned=notice.abandoned - slots) for notice in notices)
+    return frozenset(notice for notice in narrowed if notice.slots)
 
 
 def visible(view: View, marked: Iterable[Answer], presented: Iterable[Answer]) -> tuple[list[Answer], Ranges]:
-    """The answers behind `view.seen`, and the effects behind `view.unfinished`, out of those with these marks.
+    """Out of the answers with the view's marks: those whose end the model sees, and the effects of the others.
 
     Providers reuse call ids, so one mark may fit several effects. Each visible call takes the oldest that is left.
     """
-    known = recall(presented, dropped=view.dropped)
+    known = recall(presented, view=view)
     by_mark: dict[int | None, list[Answer]] = {}
     for answer in sorted(marked, key=lambda a: (a.slot in known.forked, a.slot, not a.succeeded, a.replayed, a.id)):
         by_mark.setdefault(answer.mark, []).append(answer)
-    taken: set[int | None] = set()
+    taken: set[int | str | None] = set()
 
-    def take(mark: int, fits: Callable[[Answer], bool]) -> Answer | None:
-        for answer in by_mark.get(mark, ()):
-            if answer.slot not in taken and answer.slot not in known.remembered and fits(answer):
-                taken.add(answer.slot)
-                return answer
+    def take(mark: int, *preferences: Callable[[Answer], object]) -> Answer | None:
+        for fits in preferences:
+            for answer in filter(fits, by_mark.get(mark, ())):
+                # An effect is seen once, but there may be several notices about it.
+                what = answer.id if answer.notice else answer.slot
+                if what not in taken and (answer.notice or answer.slot not in known.remembered):
+                    taken.add(what)
+                    return answer
         return None
 
-    seen: list[Answer | None] = []
-    unfinished: list[Answer | None] = []
-    for mark in view.seen:
-        if is_group(mark):
-            seen += by_mark.get(mark, ())
-        # A success whose report is still on its way has no report yet.
-        elif found := take(mark, lambda a: a.succeeded) or take(mark, lambda a: a.report is None):
-            seen.append(found)
-        else:  # Some histories cannot tell an error's text from a result.
-            unfinished.append(take(mark, lambda a: True))
-    for mark in view.unfinished:
-        unfinished += by_mark.get(mark, ()) if is_group(mark) else [take(mark, lambda a: True)]
-    return list(filter(None, seen)), Ranges.of(answer.slot for answer in unfinished if answer and answer.slot)
+    ended: list[Answer] = []
+    unfinished: list[Answer] = []
+    # A success whose report is on its way has no report yet. Some histories cannot tell an error from a result.
+    endings = {"seen": (_is_success, _is_unreported, _is_error, _is_notice), "failed": (_is_error, _is_notice)}
+    for name in MARK_LISTS:
+        for mark in getattr(view, name):
+            if is_group(mark):
+                (ended if name == "seen" else unfinished).extend(by_mark.get(mark, ()))
+            elif found := take(mark, *endings.get(name, ())):
+                ended.append(found)
+            elif found := take(mark, lambda answer: not answer.notice):
+                unfinished.append(found)
+    return ended, Ranges.of(answer.slot for answer in unfinished if answer.slot)
+
+
+def _is_success(answer: Answer) -> bool:
+    return answer.succeeded and not answer.notice
+
+
+def _is_unreported(answer: Answer) -> bool:
+    return answer.report is None and not answer.replayed
+
+
+def _is_error(answer: Answer) -> bool:
+    return answer.report in (State.UNKNOWN, State.FAILED) and not answer.replayed
+
+
+def _is_notice(answer: Answer) -> bool:
+    return answer.notice is not None
+
+
+def may_be_quoted(answer: Answer, complete: bool) -> bool:
+    """Whether the answer's receipt counts as an `acrfence_repeat`. A blind caller has no other way to present one."""
+    return answer.notice is not None or not complete
 
 
 def with_memory(call: Call, recalled: Memory, unfinished: Ranges) -> Call:
     """The call with what its receipts and its view stand for. A receipt that says more outranks `unfinished`."""
-    unfinished -= recalled.remembered
-    hidden = call.view.hidden & (recalled.remembered | recalled.held)
-    recalled = replace(recalled, held=recalled.held | unfinished)
-    return replace(call, memory=recalled, unfinished=unfinished, view=replace(call.view, hidden=hidden))
+    view, receipted = call.view, recalled.remembered | recalled.held
+    if view.hidden and call.reader is not Reader.MODEL:  # Only a model's input has filters.
+        view = replace(view, hidden=NONE, unreceived=view.unreceived | view.hidden)
+    if call.complete and (view.hidden or view.unreceived):
+        view = replace(view, hidden=view.hidden & receipted, unreceived=view.unreceived & receipted)
+    if unfinished := unfinished - recalled.remembered:
+        secondhand = recalled.secondhand | (unfinished - receipted)
+        recalled = replace(recalled, held=recalled.held | unfinished, secondhand=secondhand)
+    return replace(call, memory=recalled, unfinished=unfinished, view=view)
 
 
 def forked_over(call: Call, thread: Thread) -> Ranges:
@@ -130,13 +172,13 @@ def standings(call: Call, history: History) -> Mapping[int, Standing]:
             standing = Standing.ENCLOSING
         elif call.path not in effect.places and any(_beside(place, call.path) for place in effect.places):
             standing = Standing.SIBLING
-        elif effect.slot in forked and effect.slot not in call.view.hidden:
+        elif effect.slot in forked and effect.slot not in call.withheld:
             standing = Standing.FORKED
         elif effect.slot in unseen:
             standing = Standing.UNSEEN
-        elif effect.state is State.COMMITTED and _ran_inside(effect, finished):
+        elif effect.state is State.COMMITTED and ran_inside(effect, finished):
             standing = Standing.NESTED
-        elif effect.slot not in missing or _ran_inside(effect, receipted):
+        elif effect.slot not in missing or ran_inside(effect, receipted):
             standing = Standing.WAIVED
         else:
             standing = Standing.FORGOTTEN
@@ -148,7 +190,7 @@ def _places(effects: list[Effect], slots: Ranges) -> set[Path]:
     return {place for effect in effects if effect.slot in slots for place in effect.places}
 
 
-def _ran_inside(effect: Effect, parents: set[Path]) -> bool:
+def ran_inside(effect: Effect, parents: set[Path]) -> bool:
     return any(not parents.isdisjoint(prefixes(place)) for place in effect.places)
 
 
@@ -160,6 +202,10 @@ def prefixes(path: Path) -> list[Path]:
 def may_overlap(earlier: Path, path: Path) -> bool:
     """Whether the call at `earlier` encloses the one at `path` or shares its turn, so its receipt is not due yet."""
     return earlier in prefixes(path) or _beside(earlier, path)
+
+
+def are_siblings(one: Effect, other: Effect) -> bool:
+    return any(_beside(mine, theirs) for mine in one.ran_at for theirs in other.ran_at)
 
 
 def _beside(one: Path, other: Path) -> bool:
@@ -174,18 +220,24 @@ def carry_on(call: Call, thread: Thread, decision: Decision) -> tuple[Memory, Th
     basis = decision.instead_of or decision
     forking = (Reason.FORK, Reason.UNSURE, Reason.SUPERSEDED)
     forks = Ranges.of(ground.slot for ground in basis.grounds if ground.reason in forking and ground.slot is not None)
-    matched = NONE
+    matched = basis.covers
     if basis.effect is not None:
         # The caller takes on the matched effect's forks, but not its memory: earlier calls may come in another order.
         forks |= basis.effect.forked
-        matched = Ranges.of([basis.effect.slot])
-    memory = replace(call.memory, forked=call.memory.forked | forks) if forks else call.memory
-    if basis.covers:
-        memory = replace(memory, remembered=memory.remembered | basis.covers)
-    if decision.instead_of and basis.verdict in (Verdict.REPLAY, Verdict.CONFIRM):
-        memory = replace(memory, remembered=memory.remembered | matched)
-    elif decision.instead_of:
-        memory = replace(memory, held=memory.held | matched)
+        matched |= Ranges.of([basis.effect.slot])
+    memory = call.memory
+    if forks or matched or memory.notices:
+        remembered, held = memory.remembered | basis.covers, memory.held
+        if decision.instead_of and basis.reason in (Reason.SAME_INTENT, Reason.REPEAT):
+            remembered |= matched
+        elif decision.instead_of:
+            held |= matched
+        current = (notice for notice in memory.notices if notice.request == call.request)
+        memory = Memory(
+            remembered, held, memory.forked | forks, memory.pending,
+            secondhand=memory.secondhand | (matched - memory.firsthand),
+            notices=_without(current, basis.passes | forks if decision.opens_effect else NONE),
+        )  # fmt: skip
     if call.complete:
         return memory, thread
     thread = replace(thread, restored=thread.restored - matched - forks, forked=thread.forked | forks)

@@ -10,6 +10,10 @@ from fence.core.types import Decision, Reason
 _CHARACTERS = 300
 _MEMBERS = 16
 
+# What a model is shown in place of a value: the mask of a secret, or the end of an argument that was too long.
+CUT = "[cut by ACRFence]"
+PLACEHOLDER = re.compile(rb"\[(secret:[0-9a-f]{8}|cut by ACRFence)\]")
+
 _MESSAGES = {
     Reason.NEW: "The call may run.",
     Reason.APPROVED: "The call was approved and may run once.",
@@ -21,10 +25,8 @@ _MESSAGES = {
     ),
     Reason.SAME_INTENT: "This action was already performed, so it was not run again. This is the recorded result.",
     Reason.CAUGHT_UP: "This action was performed before the conversation was restored. This is the recorded result.",
-    Reason.REPEAT: (
-        "Nothing was run: this action, or one much like it, already succeeded with the result shown. "
-        "If a new run is really meant, make the call again with this receipt."
-    ),
+    Reason.REPEAT: "Nothing was run: this action, or one much like it, was already done.",
+    Reason.DOUBT: "Nothing was run: an earlier attempt ended in an error, and may have acted before it failed.",
     Reason.IN_FLIGHT: "The same action is running right now, so it was not started again. Wait for its result.",
     Reason.OUTCOME_UNKNOWN: (
         "This action was attempted before, and nobody knows whether it took effect. It was not run again. "
@@ -35,6 +37,10 @@ _MESSAGES = {
         "has already been done. An owner must check and clear this first."
     ),
     Reason.STALE_REQUEST: "This very request was already permitted once, and failed. Ask again with a new nonce.",
+    Reason.PLACEHOLDER: (
+        "The call was not run: an argument holds a stand-in for a hidden value, not the value. "
+        "Get the real value from its source or from the user, and call again."
+    ),
     Reason.DENIED: "A person denied this action, so it was not run. Do not retry it; tell the user.",
     Reason.CREDENTIAL_REUSE: (
         "The call was not run: it carries a one-time credential that an earlier action already spent. "
@@ -46,7 +52,7 @@ _MESSAGES = {
     ),
     Reason.ANALYSING: "The call has not run yet: it may repeat an earlier action, and that is being checked.",
     Reason.SUPERSEDED: (
-        "The call was not run: the same action was performed before, but later actions may have undone it. "
+        "The call was not run: the same action was performed before, and it is not clear that another is meant. "
         "A person has been asked whether it should run again."
     ),
     Reason.UNSURE: (
@@ -80,6 +86,7 @@ MISSED_IN_DOUBT = (
     "This action was attempted before the conversation was restored, and nobody knows whether it took effect. "
     "Do not try to do it another way."
 )
+MISSED_WITHOUT_RESULT = "This action was already carried out, but its result cannot be shown. Do not repeat it."
 
 # What an application can show its own user. {action} is the call's tool, and {earlier} those of the effects at issue.
 _WAITS = "“{action}” has not been done yet. It is waiting for a person's approval."
@@ -90,6 +97,7 @@ _FOR_USERS = {
     Reason.PAUSED: "“{action}” was not done, because it has been paused for now.",
     Reason.POLICY_DENIED: "“{action}” was not done, because it is not allowed.",
     Reason.OVER_LIMIT: "“{action}” has not been done, because it would go over a limit.",
+    Reason.PLACEHOLDER: "“{action}” was not done, because a value that it needs is missing.",
     Reason.DENIED: "“{action}” was not done, because it was declined.",
     Reason.CREDENTIAL_REUSE: "“{action}” was not done, because its authorisation has already been used.",
     **dict.fromkeys(
@@ -126,16 +134,16 @@ def _in_words(tool: str) -> str:
     return re.sub(r"[_.-]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower() or tool
 
 
-def abridge(value: Json, depth: int = 4) -> Json:
-    """Arguments cut down to what is worth a model's attention."""
+def abridge(value: Json, depth: int = 4, cut: str = "…") -> Json:
+    """Arguments cut down to what is worth a model's attention. `cut` stands for what is left out."""
     if isinstance(value, str) and len(value) > _CHARACTERS:
-        return value[:_CHARACTERS] + "…"
+        return value[:_CHARACTERS] + cut
     if not isinstance(value, dict | list):
         return value
     if depth == 0:
-        return "…"
-    cut = len(value) > _MEMBERS
+        return cut
+    too_many = len(value) > _MEMBERS
     if isinstance(value, list):
-        return [abridge(item, depth - 1) for item in value[:_MEMBERS]] + ["…"] * cut
-    members = {abridge(name): abridge(item, depth - 1) for name, item in islice(value.items(), _MEMBERS)}
-    return members | {"…": "…"} if cut else members
+        return [abridge(item, depth - 1, cut) for item in value[:_MEMBERS]] + [cut] * too_many
+    members = {abridge(name): abridge(item, depth - 1, cut) for name, item in islice(value.items(), _MEMBERS)}
+    return members | {"…": cut} if too_many else members

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fence.core import limits
 from fence.core.jsontext import Json
-from fence.core.limits import WINDOW_SECONDS
+from fence.core.limits import KEY_LASTS_SECONDS, WINDOW_SECONDS
 from fence.core.policy_settings import (
     CHOICES,
     ROLE_LISTS,
@@ -37,10 +37,12 @@ class Declared(NamedTuple):
     key: str = ""  # the path of the parameter that the fence fills
     check: bool = False
     errors: str = ""
+    key_lasts: int | None = None
 
     def as_rules(self) -> dict[str, Any]:
         keyed = {"retry_safe": True, "volatile": (self.key,)} if self.key else {}
-        return {"idempotent": self.idempotent, "errors": self.errors or "unknown", **keyed}
+        lasts = {} if self.key_lasts is None else {"key_lasts": self.key_lasts}
+        return {"idempotent": self.idempotent, "errors": self.errors, **keyed, **lasts}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,8 @@ class ToolPolicy:
     unique_by: tuple[str, ...] = ()
     window: int = WINDOW_SECONDS
     retry_safe: bool = False
-    errors: str = "unknown"
+    key_lasts: int = KEY_LASTS_SECONDS
+    errors: str = ""  # Left out, a model may judge a tool's own error. With "unknown", only a person may.
     twins: str = "hold"
     approval: str = "never"
     forks: str = "review"

@@ -91,7 +91,7 @@ def _parse_setting(place: tuple[str, ...], key: str, value: Json) -> object:
     elif key in SWITCHES:
         if not isinstance(value, bool):
             raise InvalidPolicy(place, f"expected true or false, without quotes, not {value!a}.")
-    elif key == "window":
+    elif key in ("window", "key_lasts"):
         _check_seconds(place, value)
     elif key in CONDITIONS:
         return _parse_condition(place, value)

@@ -1,6 +1,6 @@
 """The values that a decision is made from, and the decision itself. Times are Unix seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
@@ -36,13 +36,35 @@ class State(StrEnum):
         return State.UNKNOWN if self is State.RUNNING and lease_until <= now else self
 
 
+class Ending(StrEnum):
+    """How an attempt ended that left its effect unknown. It says who may clear the doubt."""
+
+    LOST = "lost"  # a request may have arrived, and its answer did not
+    CRASH = "crash"  # the tool broke, perhaps after it had acted
+    OWN = "own"  # the tool's own error, such as a declined card
+    RETURNED = "returned"  # the tool returned, although its last write was lost
+
+
+class Reader(StrEnum):
+    """Who gets the answer to a call."""
+
+    MODEL = "model"
+    CODE = "code"
+
+
+class OnRepeat(StrEnum):
+    CONFIRM = "confirm"
+    REPLAY = "replay"  # the thread is one job, in which the same call is always the same action
+    RUN = "run"  # a repeat inside one block is meant
+
+
 class Verdict(StrEnum):
     EXECUTE = "execute"
     REPLAY = "replay"
     WAIT = "wait"
     HOLD = "hold"
     BLOCK = "block"
-    CONFIRM = "confirm"  # nothing ran; the caller may present the receipt if it means to repeat
+    CONFIRM = "confirm"  # nothing ran; the caller is told what was done, and may insist
 
 
 class Reason(StrEnum):
@@ -50,20 +72,23 @@ class Reason(StrEnum):
     APPROVED = "approved"
     READ_ONLY = "read_only"
     SAFE_RETRY = "safe_retry"
+    SETTLING = "settling"  # only stored, on the answer of a safe retry whose result is not its caller's
     OBSERVED = "observed"
     SAME_INTENT = "same_intent"
     CAUGHT_UP = "caught_up"
     REPEAT = "repeat"
+    DOUBT = "doubt"
     IN_FLIGHT = "in_flight"
     COUNTING = "counting"
     OUTCOME_UNKNOWN = "outcome_unknown"
     LEDGER_ROLLBACK = "ledger_rollback"
     STALE_REQUEST = "stale_request"
+    PLACEHOLDER = "placeholder"
     DENIED = "denied"
     CREDENTIAL_REUSE = "credential_reuse"
     FORK_DENIED = "fork_denied"
     ANALYSING = "analysing"
-    SUPERSEDED = "superseded"
+    SUPERSEDED = "superseded"  # a repeat whose caller cannot be told, or has ignored its notices
     UNSURE = "unsure"
     KEY_CONFLICT = "key_conflict"
     TWIN = "twin"
@@ -98,6 +123,18 @@ class PathStep(NamedTuple):
 Path = tuple[PathStep, ...]
 
 
+class Notice(NamedTuple):
+    """What one `confirm` told its caller. Receipts carry it for the rest of that request."""
+
+    answer: str
+    request: int | None
+    about: int  # the effect whose result it showed
+    slots: Ranges  # all the effects that it stands for
+    runs: int  # how many of them are this very action, and done
+    needs_value: bool  # whether only its `acrfence_repeat` gets past it, and not its receipt
+    abandoned: Ranges = NONE  # effects of a request that was edited away, which the call only resembled
+
+
 @dataclass(frozen=True, slots=True)
 class Memory:
     """What a set of receipts stands for, in slots."""
@@ -106,6 +143,12 @@ class Memory:
     held: Ranges = NONE  # effects whose receipt the caller has, though it saw no success
     forked: Ranges = NONE  # effects that the caller was allowed to leave behind
     pending: frozenset[str] = frozenset()  # answers whose first report had not arrived yet
+    secondhand: Ranges = NONE  # effects whose end the caller did not see itself, and was at most told of
+    notices: frozenset[Notice] = frozenset()
+
+    @property
+    def firsthand(self) -> Ranges:
+        return (self.remembered | self.held) - self.secondhand
 
     def with_success(self, slot: int) -> "Memory":
         return replace(self, remembered=self.remembered | Ranges.of([slot]))
@@ -113,15 +156,25 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """What an adapter says that its model can see, where receipts say something else. A mark names a visible call."""
+    """What a caller says that it has seen, where its receipts say something else. A mark names a visible call."""
 
-    seen: tuple[int, ...] = ()  # marks of calls that it sees succeed, though their receipts were lost
-    unfinished: tuple[int, ...] = ()  # marks of calls that it sees with no success, and with no receipt
+    seen: tuple[int, ...] = ()  # marks of calls that a model sees succeed, though their receipts were lost
+    failed: tuple[int, ...] = ()  # the same, of calls that it sees end in an error
+    unfinished: tuple[int, ...] = ()  # the same, of calls that it sees with no result
     dropped: Ranges = NONE  # effects whose receipts are held, though the stored history was cut back to before them
-    hidden: Ranges = NONE  # effects of this request whose receipts are held, but which a filter or a retry hid
-    overtaken: Ranges = NONE  # those of `hidden` after which it can see a later effect
+    hidden: Ranges = NONE  # effects that a filter or a summary keeps from a model
+    unreceived: Ranges = NONE  # effects whose result never reached the caller, as after a cancellation
+    succeeded: Ranges = NONE  # effects that the caller saw succeed, whose reports have not arrived
+    summarised: bool = False  # whether a summary is what hides `hidden`
+
+    @property
+    def marks(self) -> tuple[int, ...]:
+        return self.seen + self.failed + self.unfinished
 
 
+# The fields of a view that are sent, and recorded, as lists of marks and of effects' ids.
+MARK_LISTS = ("seen", "failed", "unfinished")
+EFFECT_LISTS = ("dropped", "hidden", "unreceived", "succeeded")
 NO_VIEW = View()
 
 
@@ -147,8 +200,13 @@ class Answer:
 
     @property
     def succeeded(self) -> bool:
-        """Whether its holder was given a success. A caught-up effect in doubt is replayed with an `unknown` report."""
+        """Whether its holder was given a success. An effect in doubt is given back with an `unknown` report."""
         return self.report is State.COMMITTED or (self.replayed and self.report is None)
+
+    @property
+    def notice(self) -> Notice | None:
+        """What it told its holder, if it is a `confirm`."""
+        return next((notice for notice in self.memory.notices if notice.answer == self.id), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,15 +227,26 @@ class Effect:
     by_model: bool = False  # an adapter's model wrote the call, so it can be put back into that model's input
     retried: float | None = None  # when its newest safe retry began
     filled_key: str | None = None  # the idempotency key that the fence gave its tool
-    may_land: bool = False  # a check or a person failed it, so its request could still arrive
-    given: bool = False  # the call's own connection was given its result
+    may_land: bool = False  # it failed, but the same action must keep its key: that request could still arrive
+    attempts: int = 1
+    ending: Ending | None = None
+    own_key: int | None = None  # a digest of what the caller wrote for the key that the fence fills
+    repeat: str | None = None  # the notice whose value it ran on
+    in_block: bool = False  # it ran, or was replayed, in the call's own block, and no error was reported there
 
     @property
     def places(self) -> tuple[Path, ...]:
         return self.ran_at + self.replayed_at
 
+    def began_after(self, other: "Effect") -> bool:
+        return (self.started, self.slot) > (other.started, other.slot)
+
     def state_at(self, now: float) -> State:
         return self.state.at(now, self.lease_until)
+
+
+def slots_in(effects: Iterable[Effect]) -> Ranges:
+    return Ranges.of(effect.slot for effect in effects)
 
 
 class Use(NamedTuple):
@@ -199,8 +268,8 @@ class Ground(NamedTuple):
     @property
     def is_final(self) -> bool:
         """Whether it stops the call with no review."""
-        final = self.reason in (Reason.DENIED, Reason.FORK_DENIED, Reason.PAUSED, Reason.POLICY_DENIED)
-        return final or (self.reason is Reason.OVER_LIMIT and self.subject.startswith("block "))
+        final = (Reason.PLACEHOLDER, Reason.DENIED, Reason.FORK_DENIED, Reason.PAUSED, Reason.POLICY_DENIED)
+        return self.reason in final or (self.reason is Reason.OVER_LIMIT and self.subject.startswith("block "))
 
     @property
     def blocks(self) -> bool:
@@ -277,7 +346,13 @@ class Call:
     view: View = NO_VIEW
     unfinished: Ranges = NONE  # the effects that `view.unfinished` stands for
     mark: int | None = None
-    connection: int | None = None  # a digest of the name of the proxy's client connection
+    block: int | None = None  # a digest of the name of the stretch of code in which the caller's memory cannot be seen
+    reader: Reader | None = None  # None for a client that cannot be told of a repeat
+    on_repeat: OnRepeat = OnRepeat.CONFIRM
+    # The notice that a model quotes with `acrfence_repeat`, or "". None if its caller gets past notices by receipt.
+    repeat: str | None = None
+    own_key: int | None = None
+    has_placeholder: bool = False  # an argument holds a mask in place of a value
     declared: Declared = UNDECLARED
     conditions: tuple[Condition, ...] = ()
     charges: tuple[Charge, ...] = ()
@@ -289,12 +364,21 @@ class Call:
 
     @property
     def remembered(self) -> Ranges:
-        return self.memory.remembered - self.view.hidden
+        return self.memory.remembered - self.withheld
+
+    @property
+    def withheld(self) -> Ranges:
+        """The effects whose receipts the caller holds, and whose results it has not got."""
+        return self.view.hidden | self.view.unreceived if self.complete else NONE
 
     @property
     def unseen(self) -> Ranges:
-        """The effects that are waived because of what the model can see."""
-        return self.view.hidden | self.unfinished
+        """The effects that are waived because of the view."""
+        return self.withheld | self.unfinished
+
+    @property
+    def summarised(self) -> Ranges:
+        return self.view.hidden if self.view.summarised else NONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -319,9 +403,13 @@ class Decision:
     review: Review | None = None  # the review that it joins, or the approval that it uses
     moot: tuple[Review, ...] = ()  # reviews of this call that have nothing left to decide
     instead_of: "Decision | None" = None  # in observe mode, what would have been decided
-    covers: Ranges = NONE  # earlier runs of the same action, which the receipt stands for too
+    covers: Ranges = NONE  # other successes, which the receipt stands for too
+    notice: Notice | None = None  # what a `confirm` tells. It has no answer yet.
+    passes: Ranges = NONE  # the effects that the caller was told of, and runs this call despite
+    clears: tuple[Effect, ...] = ()  # attempts that are failed, on the model's word, when this call runs
+    settles: bool = False  # this safe retry only settles its effect: the result is not the caller's
     to_check: Effect | None = None  # an unknown effect that the caller's check may settle, before a person is asked
-    keeps_key_of: Effect | None = None  # a failed effect of the same action whose request could still arrive
+    keeps_key_of: Effect | None = None  # an effect of the same action, whose key the tool must be given again
     denial: str = ""  # what the person who denied the call wrote for the agent
 
     @property

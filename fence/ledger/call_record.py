@@ -26,7 +26,7 @@ class CallRecord:
     sightings: dict[str, str]
     schema: Json  # kept only for a call that needs review
     profile: bytes  # for `Profile.loads`, which most readers can spare
-    # Whichever the call had of: request, mark, connection, the lists of its view, and what it declared.
+    # Whichever the call had of: request, mark, block, reader, the lists of its view, what it declared, and so on.
     extras: dict[str, Json] = field(default_factory=dict)
 
     def encrypt(self, tenant_id: UUID, entry_id: UUID) -> bytes:

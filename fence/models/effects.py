@@ -64,6 +64,10 @@ class Effect(TenantRow):
     retried = models.DateTimeField(null=True, help_text="When its newest safe retry began.")
     filled_key = models.UUIDField(null=True, help_text="The idempotency key that the fence gave its tool.")
     may_land = models.BooleanField(db_default=False, help_text="A check or a person failed it, with a key to pass on.")
+    # On a failed effect, an ending means that only a model said so, and its limits stay charged.
+    ending = models.TextField(null=True, help_text="How its newest attempt ended in doubt.")
+    own_key = models.BigIntegerField(null=True, help_text="A digest of what the caller wrote for the filled key.")
+    repeat = models.UUIDField(null=True, help_text="The notice whose `acrfence_repeat` it ran on.")
 
     class Meta:
         constraints = (models.CheckConstraint(name="effect_state", condition=Q(state__in=_STATES)),)
@@ -73,6 +77,8 @@ class Effect(TenantRow):
             models.Index(name="effect_running", fields=("lease_until",), condition=Q(state="running")),
             models.Index(name="effect_unknown", fields=("tenant", "id"), condition=Q(state="unknown")),
             models.Index(name="effect_may_land", fields=("thread",), condition=Q(may_land=True)),
+            models.Index(name="effect_by_repeat", fields=("repeat",), condition=Q(repeat__isnull=False)),
+            models.Index(name="effect_forked", fields=("thread",), condition=~Q(forked=[])),
         )
 
     def state_now(self) -> State:
@@ -92,7 +98,9 @@ class Answer(TenantRow):
     path = models.JSONField(null=True, help_text="Digests of each step's turn and call.")
     turn = models.BigIntegerField(null=True, help_text="The innermost.")
     mark = models.BigIntegerField(null=True, help_text="A digest of how an adapter knows the call in a model's input.")
-    connection = models.BigIntegerField(null=True, help_text="A digest of the name of the proxy's client connection.")
+    block = models.BigIntegerField(
+        null=True, db_column="connection", help_text="A digest of the name of the caller's block."
+    )
     traces = models.BinaryField(null=True, help_text="Encrypted. They find the call's secrets in its report.")
 
     class Meta:
@@ -100,9 +108,7 @@ class Answer(TenantRow):
             models.Index(name="answer_by_slot", fields=("slot",), condition=Q(turn__isnull=False)),
             models.Index(name="answer_by_turn", fields=("thread", "turn"), condition=Q(turn__isnull=False)),
             models.Index(name="answer_by_mark", fields=("thread", "mark"), condition=Q(mark__isnull=False)),
-            models.Index(
-                name="answer_by_connection", fields=("connection", "slot"), condition=Q(connection__isnull=False)
-            ),
+            models.Index(name="answer_by_connection", fields=("block", "slot"), condition=Q(block__isnull=False)),
         )
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models import BigIntegerField, Exists, Func, OuterRef, Q, QuerySet, TextField, Value
 from django.db.models.functions import Cast, Concat, Now
 
-from fence.core.types import UNDECIDED, Reason
+from fence.core.types import UNDECIDED, Ending, Reason
 from fence.ids import first_id_at
 from fence.models import Effect, Member, Review, Role, Tenant, Vote
 from fence.models.effects import UNKNOWN_NOW
@@ -69,9 +69,17 @@ class Waiting:
         return sorted(found, key=lambda row: row.id)[:most]
 
 
+def in_doubt(tenant_id: UUID) -> Q:
+    """The effects that need a person. After a tool's own error, a model may judge, until a call is held for it."""
+    waiting = Review.objects.of(tenant_id).filter(state__in=UNDECIDED, expires__gt=Now())
+    held_for = waiting.annotate(slot=Func("slots", function="unnest", output_field=BigIntegerField())).values("slot")
+    return UNKNOWN_NOW & (~Q(ending=Ending.OWN) | Q(slot__in=held_for))
+
+
 def waiting(tenant_id: UUID) -> Waiting:
     reviews = Review.objects.of(tenant_id).filter(state__in=UNDECIDED, expires__gt=Now())
-    return Waiting(reviews.exclude(reason=Reason.OUTCOME_UNKNOWN), Effect.objects.of(tenant_id).filter(UNKNOWN_NOW))
+    effects = Effect.objects.of(tenant_id).filter(in_doubt(tenant_id))
+    return Waiting(reviews.exclude(reason=Reason.OUTCOME_UNKNOWN), effects)
 
 
 def waiting_for_two(tenant: Tenant) -> Waiting:

@@ -26,7 +26,22 @@ from fence.core.jsontext import Json
 from fence.core.outcomes import Cause, after_error
 from fence.core.policy import Declared, Policy, ToolPolicy
 from fence.core.ranges import Ranges
-from fence.core.types import DECISIONS, Decision, Reason, ReviewState, Ruling, State, Verdict, View
+from fence.core.types import (
+    DECISIONS,
+    EFFECT_LISTS,
+    MARK_LISTS,
+    Decision,
+    Ending,
+    OnRepeat,
+    Reader,
+    Reason,
+    ReviewState,
+    Ruling,
+    State,
+    Verdict,
+    View,
+    mark_of,
+)
 from fence.db.scope import acting_for
 from fence.ledger.call_record import CallRecord
 from fence.ledger.entries import payloads
@@ -120,7 +135,8 @@ class _Playback:
         for history in self.all:
             if entry.kind == EntryKind.OUTCOME and data["answer"] in self.receipts:
                 receipt, outcome = self.receipts[data["answer"]], self._outcome(history, entry, data)
-                history.report(receipt, outcome, counts_as=self.slots.get(data.get("counts_as")))
+                ending = Ending(data["ending"]) if "ending" in data else None
+                history.report(receipt, outcome, counts_as=self.slots.get(data.get("counts_as")), ending=ending)
             elif entry.kind in (EntryKind.LAPSE, EntryKind.RESOLUTION) and data["effect"] in self.slots:
                 history.resolve(self.slots[data["effect"]], State(data["state"]))
             elif entry.kind == EntryKind.RESTORE:
@@ -197,21 +213,30 @@ class _Playback:
 
     def _catch_up(self, sent: ProposedCall, data: dict[str, Any], now: float) -> None:
         """No call was written, so there is none to decide again. Later calls hold its receipt."""
-        if slot := self.slots.get(data["effect"]):
-            reply, *_ = (history.catch_up(sent, slot, now) for history in self.all)
-            self.receipts[data["answer"]] = reply.receipt or ""
+        # The first releases gave each effect an entry of its own.
+        given = zip(data.get("effects", [data["effect"]]), data.get("answers", [data["answer"]]), strict=True)
+        for effect, answer in given:
+            if slot := self.slots.get(effect):
+                marked = replace(sent, mark=mark_of(vault_of(self.tenant_id).number(f"effect:{effect}"), group=False))
+                as_notice = effect in data.get("notices", ())
+                reply, *_ = (history.catch_up(marked, slot, now, as_notice=as_notice) for history in self.all)
+                self.receipts[answer] = reply.receipt or ""
 
     def _call(self, thread: str, record: CallRecord) -> ProposedCall:
         # Receipts older than the playback are dropped, as their effects are not in memory.
         receipts = tuple(self.receipts[name] for name in record.receipts if name in self.receipts)
         extras = record.extras
-        effects = (extras.get(name, ()) for name in ("dropped", "hidden", "overtaken"))
-        ranges = (Ranges.of(self.slots[name] for name in listed if name in self.slots) for listed in effects)
-        view = View(tuple(extras.get("seen", ())), tuple(extras.get("unfinished", ())), *ranges)
+        lists: dict[str, Any] = {name: tuple(extras.get(name, ())) for name in MARK_LISTS}
+        for name in EFFECT_LISTS:
+            lists[name] = Ranges.of(self.slots[each] for each in extras.get(name, ()) if each in self.slots)
         return ProposedCall(
             thread, Profile.loads(record.profile), record.sightings, receipts, record.complete, record.path,
-            extras.get("request"), view, extras.get("mark"), extras.get("connection"),
-            Declared(**extras.get("declared", {})),
+            extras.get("request"), View(**lists, summarised=extras.get("summarised", False)), extras.get("mark"),
+            extras.get("block"), Declared(**extras.get("declared", {})),
+            reader=Reader(extras["reader"]) if "reader" in extras else None,
+            on_repeat=OnRepeat(extras.get("on_repeat", OnRepeat.CONFIRM)),
+            repeat=self.receipts.get(extras["repeat"], "") if "repeat" in extras else None,
+            own_key=extras.get("own_key"), has_placeholder=extras.get("placeholder", False),
         )  # fmt: skip
 
     def _review(self, review_id: UUID, data: dict[str, Any]) -> None:

@@ -13,7 +13,6 @@ from fence.core.types import UNDECIDED, Reason, State
 from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind
 from fence.models import Checkpoint, Claim, Effect, Entry, Pause, Review, Role, Ruling, Vote
-from fence.models.effects import UNKNOWN_NOW
 from fence.queries import approvers, guards
 
 WAITING = Q(state__in=UNDECIDED, expires__gt=Now())
@@ -41,7 +40,7 @@ def effects(tenant_id: UUID) -> QuerySet[Effect]:
 
 
 def unknown_effects(tenant_id: UUID) -> QuerySet[Effect]:
-    return effects(tenant_id).filter(UNKNOWN_NOW)
+    return effects(tenant_id).filter(approvers.in_doubt(tenant_id))
 
 
 def earlier_effects(review: Review, most: int) -> list[Effect]:
@@ -64,7 +63,7 @@ def attention(tenant_id: UUID) -> dict[str, Json]:
     waiting = Review.objects.of(tenant_id).filter(WAITING)
     found = waiting.aggregate(waiting=Count("id"), rollback=rollback)
     asked_about = Q(slot__in=waiting.filter(reason=Reason.OUTCOME_UNKNOWN).values("slots__0"))
-    doubts = Effect.objects.of(tenant_id).filter(UNKNOWN_NOW)
+    doubts = Effect.objects.of(tenant_id).filter(approvers.in_doubt(tenant_id))
     found |= doubts.aggregate(unknown=Count("id"), asked=Count("id", filter=asked_about))
     found["total"] = found["waiting"] + found["unknown"] - found.pop("asked")
     return found | {"fault": Checkpoint.objects.of(tenant_id).values_list("fault", flat=True).first()}

@@ -74,6 +74,10 @@ def priors(tenant_id: UUID, slots: list[int], most: int) -> list[Prior]:
     ]
 
 
+def effect_ids(tenant_id: UUID, slots: list[int]) -> list[UUID]:
+    return list(Effect.objects.of(tenant_id).filter(slot__in=slots).order_by("started").values_list("id", flat=True))
+
+
 def who_may_fork(review: Review, policy: Policy) -> str | None:
     """Who may approve without a reviewer: the "agent" (and so its application too), only the "caller", or nobody."""
     if any(ground.reason is not Reason.FORK for ground in review.shown()):

@@ -1,13 +1,14 @@
 """Reading just what can bear on one call. The cost follows the candidates, not the length of the thread."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
 from fence import models
-from fence.core import memory
+from fence.core import limits, memory, redo
 from fence.core.arguments import match_index
 from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile, idempotency_keys
@@ -20,7 +21,9 @@ from fence.core.types import (
     Call,
     Decision,
     Effect,
+    Ending,
     History,
+    OnRepeat,
     Path,
     PathStep,
     Reason,
@@ -30,6 +33,7 @@ from fence.core.types import (
     State,
     Thread,
     Use,
+    slots_in,
 )
 from fence.db import sql
 from fence.queries import findings
@@ -39,6 +43,8 @@ from fence.vault import vault_of
 
 # Up to this many waived effects are read outright; past it, the match index picks among them.
 _FEW = 32
+# This many of the later effects are read to see whether a caller has moved on. Only siblings need more than one.
+_NEWEST = 100
 
 _CLAIMS = """
 WITH sought AS (SELECT unnest(%(digests)s::uuid[]) AS digest)
@@ -55,6 +61,17 @@ SELECT replace(c.digest::text, '-', '') AS digest, c.slot, c.kind, c.path FROM s
 ) AS c
 """
 # OFFSET 0 keeps a subquery from being flattened into a join, which may be planned as a scan of every effect.
+_WANTED_ROWS = """
+SELECT e.id, e.slot, e.tool, e.state, CASE WHEN e.tool = %(tool)s OR %(any_profile)s THEN e.profile END AS profile,
+       extract(epoch FROM e.started)::float8 AS started, extract(epoch FROM e.lease_until)::float8 AS lease_until,
+       e.forked, e.arguments IS NULL AS erased, e.request, e.by_model, e.filled_key, e.may_land,
+       extract(epoch FROM e.retried)::float8 AS retried, e.attempts, e.ending, e.own_key, e.repeat,
+       EXISTS(SELECT FROM fence_answer a WHERE a.connection = %(block)s AND a.slot = e.slot
+              AND COALESCE(a.report = 'committed', true)) AS in_block,
+       (SELECT json_agg(json_build_object('replayed', a.replayed, 'path', a.path)) FROM fence_answer a
+        WHERE a.slot = e.slot AND a.turn IS NOT NULL AND ARRAY[a.thread_id] <@ %(threads)s::int8[]) AS places
+FROM wanted, LATERAL (SELECT * FROM fence_effect WHERE slot = wanted.slot OFFSET 0) AS e WHERE e.tenant_id = %(tenant)s
+"""
 _EFFECTS = f"""
 WITH matched AS (
     SELECT e.* FROM json_to_recordset(%(probes)s::json) AS p(thread int8, shape int8, match int8, marks int8[]),
@@ -75,6 +92,8 @@ WITH matched AS (
     UNION
     SELECT unnest(%(slots)s::int8[])
     UNION
+    SELECT slot FROM fence_effect WHERE repeat = %(repeat)s::uuid
+    UNION
     SELECT slot FROM fence_effect WHERE may_land AND thread_id = ANY(%(unlanded_in)s::int8[]) AND tool = %(tool)s
     UNION
     SELECT e.slot FROM unnest(%(newest_in)s::int8[]) AS thread, LATERAL (
@@ -83,30 +102,40 @@ WITH matched AS (
         ORDER BY slot DESC LIMIT 1
     ) AS e
 )
-SELECT e.id, e.slot, e.tool, e.state, CASE WHEN e.tool = %(tool)s THEN e.profile END AS profile,
-       extract(epoch FROM e.started)::float8 AS started, extract(epoch FROM e.lease_until)::float8 AS lease_until,
-       e.forked, e.arguments IS NULL AS erased, e.request, e.by_model, e.filled_key, e.may_land,
-       extract(epoch FROM e.retried)::float8 AS retried,
-       EXISTS(SELECT FROM fence_answer a WHERE a.connection = %(connection)s AND a.slot = e.slot
-              AND COALESCE(a.report = 'committed', a.replayed)) AS given,
-       (SELECT json_agg(json_build_object('replayed', a.replayed, 'path', a.path)) FROM fence_answer a
-        WHERE a.slot = e.slot AND a.turn IS NOT NULL AND ARRAY[a.thread_id] <@ %(threads)s::int8[]) AS places
-FROM wanted, LATERAL (SELECT * FROM fence_effect WHERE slot = wanted.slot OFFSET 0) AS e WHERE e.tenant_id = %(tenant)s
+{_WANTED_ROWS}
 """
-# For each tool, its newest effect under each of its three newest requests, and those that were retried.
-# Of all these tools, also the hundred newest that the caller remembers.
-_RUN_SINCE = """
-WITH runs AS (
-    SELECT e.* FROM unnest(%(starts)s::int8[], %(stops)s::int8[]) AS run(start, stop), LATERAL (
+# What has happened since some effects: the newest that the caller saw, the forks, and the runs of idempotent tools.
+# Of those runs it takes the newest under each of a tool's newest requests, and all that were retried.
+_SINCE = f"""
+WITH forked AS (
+    SELECT slot, tool, forked, started FROM fence_effect
+    WHERE thread_id = ANY(%(threads)s::int8[]) AND forked <> '{{}}' AND state <> 'failed' AND %(forks)s
+), runs AS (
+    SELECT e.* FROM unnest(%(all_starts)s::int8[], %(all_stops)s::int8[]) AS run(start, stop), LATERAL (
         SELECT slot, tool, request, started, retried FROM fence_effect
         WHERE slot >= start AND slot < stop AND state <> 'failed' OFFSET 0
-    ) AS e WHERE e.tool IN (SELECT json_array_elements_text(%(tools)s::json))
-), newest AS (SELECT DISTINCT ON (tool, request) * FROM runs ORDER BY tool, request, started DESC, slot DESC)
-SELECT slot FROM (SELECT slot, rank() OVER (PARTITION BY tool ORDER BY started DESC) FROM newest) AS n WHERE rank <= 3
-UNION SELECT slot FROM runs WHERE retried IS NOT NULL
-UNION (SELECT slot FROM runs WHERE slot <@ %(remembered)s::int8multirange ORDER BY started DESC LIMIT 100)
+    ) AS e WHERE e.tool IN (SELECT json_array_elements_text(%(idempotent)s::json))
+), newest AS (
+    SELECT DISTINCT ON (tool, request) * FROM runs ORDER BY tool, request, started DESC, slot DESC
+), wanted AS (
+    (SELECT e.slot FROM unnest(%(starts)s::int8[], %(stops)s::int8[]) AS run(start, stop), LATERAL (
+        SELECT slot, started FROM fence_effect WHERE slot >= start AND slot < stop AND state <> 'failed'
+        ORDER BY slot DESC LIMIT {_NEWEST}
+    ) AS e ORDER BY e.started DESC LIMIT {_NEWEST})
+    UNION (SELECT DISTINCT ON (forked) slot FROM forked)
+    UNION (SELECT slot FROM forked WHERE tool = %(tool)s ORDER BY started DESC LIMIT {_NEWEST})
+    UNION SELECT slot FROM (SELECT slot, rank() OVER (PARTITION BY tool ORDER BY started DESC) FROM newest) AS n
+          WHERE rank <= %(requests)s
+    UNION SELECT slot FROM runs WHERE retried IS NOT NULL
+)
+{_WANTED_ROWS}
 """
-_ANSWERED_IN = "SELECT DISTINCT slot FROM fence_answer WHERE thread_id = ANY(%s::int8[]) AND turn = ANY(%s::int8[])"
+_ANSWERED_IN = f"""
+WITH wanted AS (
+    SELECT DISTINCT slot FROM fence_answer WHERE thread_id = ANY(%(threads)s::int8[]) AND turn = ANY(%(turns)s::int8[])
+)
+{_WANTED_ROWS}
+"""
 
 
 @dataclass(slots=True)
@@ -131,21 +160,21 @@ class HistoryReader:
     def read_matches(self) -> History | None:
         """Enough to decide a `replay` or a `wait`, and nothing else. None where that would save little, or is unsafe.
 
-        It leaves out the forgotten effects that cannot be this action. Those bear on a repeat only through a ruling,
-        or through what a proxy's connection is told of its earlier runs.
+        It leaves out the forgotten effects that cannot be this action. Those bear on a repeat only through a ruling.
         """
         missing = memory.unaccounted(self.call, self.thread)
-        if len(missing) <= _FEW or self.call.connection is not None or self._rulings():
+        if len(missing) <= _FEW or self._rulings():
             return None
         return self._read(missing, outright=NONE)
 
     def _read(self, missing: Ranges, outright: Ranges) -> History:
         """Reads all of `outright`, and of the other effects that the caller does not remember, those that may match."""
         call, thread, family = self.call, self.thread, self.locked.threads
-        others = (thread.own | thread.joined) - call.remembered - outright
+        others = (thread.own | thread.joined) - self._never_matched - outright
         uses, keyed = self._claims(outright | call.unseen)
         rulings = self._rulings()
-        slots = {*keyed, *(use.slot for use in uses), *(slot for row in family for slot in row.this_turn)}
+        slots = {*keyed, *(use.slot for use in uses), *(slot for row in family for slot in row.nearby)}
+        slots.update(slot for notice in call.memory.notices for slot in notice.slots)
         slots.update(ruling.slot for ruling in rulings if ruling.by_person)
         if call.opened is not None:
             slots.add(call.opened)
@@ -158,17 +187,43 @@ class HistoryReader:
             effects = self._effects(NONE, [], slots | set(filter(others.__contains__, near)), keyed, first=True)
         else:
             effects = self._effects(outright, self._probes(), slots, keyed, first=True, since=since)
-        more = self._parents(effects, missing) | self._run_since(effects, missing, {call.tool})
-        effects += self._effects(NONE, [], more - {effect.slot for effect in effects}, keyed)
-        return History(thread, tuple(effects), uses, self._reviews(), rulings)
+        return History(thread, _merged(effects, self._parents(effects, missing)), uses, self._reviews(), rulings)
 
-    def read_missed(self) -> History:
+    @property
+    def _never_matched(self) -> Ranges:
+        return NONE if self.call.on_repeat is OnRepeat.REPLAY else self.call.remembered
+
+    def with_later(self, history: History) -> History:
+        """Adds what shows whether a matching effect is being redone. It cannot change an `execute new`."""
+        call, thread, loaded = self.call, self.thread, slots_in(history.effects)
+        alike = [effect for effect in history.effects if effect.tool == call.tool and effect.slot in self._slots]
+        later = NONE
+        for effect in (effect for effect in alike if effect.slot not in self._never_matched):
+            later |= self._slots - Ranges.span(effect.slot >> NUMBER_BITS << NUMBER_BITS, effect.slot + 1)
+        idempotent = [call.tool] if alike and self.rules.idempotent and self._slots - loaded else []
+        if not (later - loaded or idempotent):
+            return history
+        seen = (later - loaded) & redo.seen_firsthand(call, thread)
+        # Two requests are enough to show that the runs were not all of one.
+        return replace(history, effects=_merged(history.effects, self._since(seen, idempotent, 2, forks=True)))
+
+    def read_missed(self, is_idempotent: Callable[[str], bool]) -> History:
         """What a catch-up is chosen from. The call has no tool, so no profile is read."""
         missing = memory.unaccounted(self.call, self.thread)
         effects = self._effects(missing | self.call.unseen, [], set(), set())
-        more = self._parents(effects, missing) | self._run_since(effects, missing, {effect.tool for effect in effects})
-        effects += self._effects(NONE, [], more - {effect.slot for effect in effects}, set())
-        return History(self.thread, tuple(effects))
+        idempotent = list(filter(is_idempotent, {effect.tool for effect in effects}))
+        runs = self._since(NONE, idempotent, limits.VIEW_ITEMS + 1, forks=False) if idempotent else []
+        return History(self.thread, _merged(effects, [*self._parents(effects, missing), *runs]))
+
+    @property
+    def _slots(self) -> Ranges:
+        return self.thread.own | self.thread.joined
+
+    def _since(self, seen: Ranges, idempotent: list[str], requests: int, *, forks: bool) -> list[Effect]:
+        every = self._slots.bounds if idempotent else ()
+        parameters = {"starts": sql.array(seen.bounds[::2]), "stops": sql.array(seen.bounds[1::2]), "forks": forks}
+        parameters |= {"all_starts": sql.array(every[::2]), "all_stops": sql.array(every[1::2])}
+        return self._rows(_SINCE, parameters | {"idempotent": json.dumps(idempotent), "requests": requests})
 
     def _claims(self, missing: Ranges) -> tuple[tuple[Use, ...], set[int]]:
         if not self.locked.known:
@@ -211,26 +266,29 @@ class HistoryReader:
         """The `first` read adds the effects whose key the call may keep, and the newest if it may repeat its key."""
         call, used = self.call, [row.id for row in self.locked.threads if row.effects] if first else []
         unlanded_in = used if call.declared.key else []
-        newest_in = used if call.request is not None and idempotency_keys(call.profile) else []
-        if not (ranges or probes or slots or unlanded_in or newest_in):
+        has_own_key = call.own_key is not None or (call.request is not None and idempotency_keys(call.profile))
+        newest_in, repeat = used if has_own_key else [], (call.repeat or None) if first else None
+        if not (ranges or probes or slots or unlanded_in or newest_in or repeat):
             return []
         parameters = {
-            "tenant": self.tenant_id,
-            "tool": self.call.tool,
-            "threads": sql.array(row.id for row in self.locked.threads),
             "probes": json.dumps(probes),
-            "remembered": _multirange(call.remembered),
+            "remembered": _multirange(self._never_matched),
             "since": since,
             "starts": sql.array(ranges.bounds[::2]),
             "stops": sql.array(ranges.bounds[1::2]),
             "slots": sql.array(slots),
             "unlanded_in": sql.array(unlanded_in),
             "newest_in": sql.array(newest_in),
-            "connection": call.connection,
+            "repeat": repeat,
         }
-        return [self._effect(row, keyed) for row in sql.rows(_EFFECTS, parameters)]
+        return self._rows(_EFFECTS, parameters, keyed)
 
-    def _effect(self, row: Any, keyed: set[int]) -> Effect:
+    def _rows(self, query: str, parameters: dict[str, Any], keyed: Collection[int] = ()) -> list[Effect]:
+        common = {"tenant": self.tenant_id, "tool": self.call.tool, "block": self.call.block, "any_profile": False}
+        common["threads"] = sql.array(row.id for row in self.locked.threads)
+        return [self._effect(row, keyed) for row in sql.rows(query, common | parameters)]
+
+    def _effect(self, row: Any, keyed: Collection[int]) -> Effect:
         paths: dict[bool, list[Path]] = {False: [], True: []}
         for place in row.places or ():
             paths[place["replayed"]].append(tuple(PathStep(*step) for step in place["path"]))
@@ -239,43 +297,25 @@ class HistoryReader:
             row.started, row.lease_until, self.key if row.slot in keyed else None, Ranges(tuple(row.forked)),
             ran_at=tuple(paths[False]), replayed_at=tuple(paths[True]), erased=row.erased, request=row.request,
             by_model=row.by_model, retried=row.retried, filled_key=row.filled_key and str(row.filled_key),
-            may_land=row.may_land, given=row.given,
+            may_land=row.may_land, attempts=row.attempts, ending=row.ending and Ending(row.ending),
+            own_key=row.own_key, repeat=row.repeat and str(row.repeat), in_block=row.in_block,
         )  # fmt: skip
 
     def _profile(self, encrypted: bytes | memoryview, row_id: UUID) -> Profile:
         return open_profile(vault_of(self.tenant_id), encrypted, row_id)
 
-    def _parents(self, effects: list[Effect], missing: Ranges) -> set[int]:
-        """The calls that started these effects' subagents. A receipt for such a call waives its subagent's effects."""
+    def _parents(self, effects: list[Effect], missing: Ranges) -> list[Effect]:
+        """The calls that started these effects' subagents, and those around the call itself.
+
+        A receipt for such a call waives its subagent's effects, and a new attempt at it replays them.
+        """
         nested = len(self.call.path) > 1
         places = (place for effect in effects if nested or effect.slot in missing for place in effect.places)
-        turns = {int(step.turn) for place in places for step in place[:-1]}
+        turns = {step.turn for place in places for step in place[:-1]}
         if not turns:
-            return set()
-        answered = sql.rows(_ANSWERED_IN, [sql.array(row.id for row in self.locked.threads), sql.array(turns)])
-        return {row.slot for row in answered}
-
-    def _run_since(self, effects: list[Effect], missing: Ranges, tools: set[str]) -> set[int]:
-        """The runs of these tools that are needed if one of `effects` could be superseded, or was forked over."""
-        remembered, forked, at_risk = self.call.remembered, memory.forked_over(self.call, self.thread), set()
-        for effect in effects:
-            rules = self.policy.for_tool(effect.tool, self.call.declared)
-            lenient = rules.idempotent or rules.forks == "ignore" or not self.call.tool
-            of_another = self.call.request is not None and effect.request not in (None, self.call.request)
-            behind = of_another or (self.call.request is not None and effect.slot in forked)
-            unsafe = (effect.slot in missing and lenient) or (behind and effect.slot not in remembered)
-            if unsafe and effect.tool in tools:
-                at_risk.add(effect.tool)
-        if not at_risk:
-            return set()
-        bounds = (self.thread.own | self.thread.joined).bounds
-        parameters = {
-            "starts": sql.array(bounds[::2]),
-            "stops": sql.array(bounds[1::2]),
-            "tools": json.dumps([*at_risk]),
-            "remembered": _multirange(remembered),
-        }
-        return {row.slot for row in sql.rows(_RUN_SINCE, parameters)}
+            return []
+        turns.update(step.turn for step in self.call.path[:-1])
+        return self._rows(_ANSWERED_IN, {"turns": sql.array(turns), "any_profile": nested and bool(self.call.tool)})
 
     def _reviewed(self) -> list[int]:
         return [row.id for row in self.locked.threads if row.reviewed]
@@ -309,6 +349,16 @@ class HistoryReader:
             Ruling(self._profile(row.profile, row.review_id), row.slot, Likeness(row.likeness), row.by_person)
             for row in rows.order_by("id")
         )
+
+
+def _merged(effects: Collection[Effect], more: list[Effect]) -> tuple[Effect, ...]:
+    """An effect that was read twice stays as it was first, apart from a profile that only the second read has."""
+    by_slot = {effect.slot: effect for effect in effects}
+    for effect in more:
+        first = by_slot.setdefault(effect.slot, effect)
+        if effect.profile and not first.profile:
+            by_slot[effect.slot] = replace(first, profile=effect.profile)
+    return tuple(by_slot.values())
 
 
 def _multirange(ranges: Ranges) -> str:

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from fence import models
 from fence.actors import Attested
-from fence.core import memory
+from fence.core import limits, memory
 from fence.core.arguments.profile import Profile
 from fence.core.ranges import NONE, Ranges
 from fence.core.types import (
@@ -22,6 +22,7 @@ from fence.core.types import (
     Reason,
     State,
     Thread,
+    View,
     slots_of,
 )
 from fence.db import sql
@@ -60,7 +61,8 @@ SELECT {_COMMON}, ({_ANSWERS}) AS answers, (SELECT observe FROM fence_agent WHER
        named.family, CASE WHEN named.family IS NULL THEN nextval('fence_thread_id_seq') END AS new_id,
        (SELECT json_agg(t) FROM (
             SELECT id, name, family, effects, restored, forked, shapes, reviewed,
-                   ARRAY(SELECT slot FROM fence_answer WHERE thread_id = t.id AND turn = %(turn)s) AS this_turn
+                   ARRAY(SELECT slot FROM fence_answer WHERE thread_id = t.id AND turn = %(turn)s UNION ALL
+                         SELECT slot FROM fence_answer WHERE connection = %(block)s AND thread_id + 0 = t.id) AS nearby
             FROM fence_thread t WHERE family = ANY(%(families)s::int8[]) AND agent_id::text = %(agent)s::uuid::text
         ) AS t) AS threads
 FROM (SELECT (SELECT family FROM fence_thread WHERE agent_id = %(agent)s AND name = %(name)s) OFFSET 0) AS named
@@ -73,6 +75,23 @@ SELECT {_COMMON}, slot, thread_id, tool, state, holder, attempts, result IS NOT 
        (SELECT traces FROM fence_answer WHERE id = %(answer)s),
        (SELECT agent_id = %(agent)s FROM fence_thread WHERE id = e.thread_id) AS own
 FROM fence_effect e WHERE id = %(effect)s AND tenant_id = %(tenant)s FOR NO KEY UPDATE OF e
+"""
+# The newest effects go in full while they fit. One that is too large by itself takes no room from the others.
+_CONTENTS = f"""
+WITH sized AS (
+    SELECT e.slot, e.entry_id, e.started, e.result,
+           COALESCE(octet_length(e.arguments), 0) + COALESCE(octet_length(e.result), 0) AS size
+    FROM unnest(%s::int8[]) AS wanted(slot), LATERAL (SELECT * FROM fence_effect WHERE slot = wanted.slot OFFSET 0) AS e
+), fitted AS (
+    SELECT *, size <= {limits.CATCH_UP_BYTES} AND count(*) OVER newest <= {limits.CATCH_UP_EFFECTS}
+              AND sum(size) FILTER (WHERE size <= {limits.CATCH_UP_BYTES}) OVER newest <= {limits.CATCH_UP_BYTES}
+              AS in_full
+    FROM sized WINDOW newest AS (ORDER BY started DESC, slot DESC)
+)
+SELECT slot, entry_id, in_full, CASE WHEN in_full THEN result END AS result,
+       (SELECT shown FROM fence_payload
+        WHERE id = entry_id AND (in_full OR octet_length(shown) <= {limits.CATCH_UP_BYTES})) AS shown
+FROM fitted
 """
 
 
@@ -106,6 +125,7 @@ def lock_thread(
     answers: Iterable[UUID],
     digests: Iterable[str],
     following: UUID | None = None,
+    block: int | None = None,
 ) -> LockedThread:
     """Take a call's locks, then read its threads, these answers and these fingerprints, all in one round trip.
 
@@ -118,10 +138,11 @@ def lock_thread(
         "name": name,
         "families": sql.array(families),
         "turn": turn,
+        "block": block,
         "answers": sql.array(answers),
     }
     key = following and (following, name)
-    row = _read_as(agent, _THREAD, parameters, digests, locks, key, turn)
+    row = _read_as(agent, _THREAD, parameters, digests, locks, key, turn, block)
     threads, found = [ThreadRow(**thread) for thread in row.threads or ()], _answers(row.answers)
     return LockedThread(
         row.now, row.observe, row.policy_id, row.family, threads, found, set(row.known), row.paused, vars(row)
@@ -145,11 +166,11 @@ def _read_as(
     digests: Iterable[str],
     first: list[Any],
     guess: Hashable,
-    turn: str | None = None,
+    *about: Hashable,
 ) -> Any:
     digests = [*digests]
     values |= {"tenant": agent.tenant_id, "key": agent.key_id, "digests": sql.array(digests)}
-    row = guesses.guess(guess, [*digests, turn], query, values, first) or guesses.read(query, values, first)
+    row = guesses.guess(guess, [*digests, *about], query, values, first) or guesses.read(query, values, first)
     if row and not row["key_is_live"]:
         raise key_revoked()
     return row and SimpleNamespace(**row)
@@ -164,8 +185,8 @@ def expect_call(
     given: guesses.Row = {"id": answer.id, "slot": answer.slot, "replayed": answer.replayed, "mark": answer.mark}
     given |= {"report": answer.report if answer.replayed else State.COMMITTED, "family": thread.family}
     given |= {"memory": stored_memory(answer.memory), "reason": reason}
-    row: guesses.Row = {"answers": [given], "threads": [thread._asdict() | {"this_turn": []}], "family": thread.family}
-    unless = frozenset([*claimed, *(step.turn for step in call.path[-1:])])
+    row: guesses.Row = {"answers": [given], "threads": [thread._asdict() | {"nearby": []}], "family": thread.family}
+    unless = frozenset([*claimed, *(step.turn for step in call.path[-1:]), *filter(None, [call.block])])
     guesses.expect((UUID(answer.id), thread.name), locked.row | row | {"new_id": None}, unless)
 
 
@@ -194,6 +215,11 @@ def attempt_of(effect_id: UUID) -> Any:
     return sql.rows("SELECT attempts, arguments FROM fence_effect WHERE id = %s", [effect_id])[0]
 
 
+def contents_of(slots: list[int]) -> dict[int, Any]:
+    """By slot, the encrypted call and result of each effect of a catch-up, as far as they are to be shown."""
+    return {row.slot: row for row in sql.rows(_CONTENTS, [sql.array(slots)])} if slots else {}
+
+
 def effect_at(tenant_id: UUID, slot: int | None) -> models.Effect | None:
     return models.Effect.objects.of(tenant_id).filter(slot=slot).first() if slot else None
 
@@ -209,12 +235,12 @@ def behind_view(
     return [found.answer for found in _answers(row.answers).values()], row.slots or {}
 
 
-def recall(tenant_id: UUID, presented: list[Answer], dropped: Ranges) -> Memory:
+def recall(tenant_id: UUID, presented: list[Answer], view: View) -> Memory:
     waiting = {answer_id for answer in presented for answer_id in answer.memory.pending}
     if not waiting:
-        return memory.recall(presented, dropped=dropped)
+        return memory.recall(presented, view=view)
     found = sql.rows(_ANSWERS, {"tenant": tenant_id, "answers": sql.array(waiting)})[0].answers
-    return memory.recall(presented, (row.answer for row in _answers(found).values()), dropped)
+    return memory.recall(presented, (row.answer for row in _answers(found).values()), view)
 
 
 def thread_of(named: ThreadRow, family: list[ThreadRow]) -> Thread:

@@ -21,7 +21,7 @@ _REVOCATION_SECONDS = 300
 
 # An entry's kind: the route that it must have been signed for, and the member of `data` that the route names.
 _ROUTES = {
-    "verdict": (re.compile("/api/v1/calls"), ""),
+    "verdict": (re.compile("/api/v1/(?:calls|catch-ups)"), ""),
     "restore": (re.compile("/api/v1/restores"), ""),
     "outcome": (re.compile("/api/v1/effects/([^/]+)/outcome"), "effect"),
     "decision": (re.compile("/api/v1/reviews/([^/]+)/fork"), "review"),

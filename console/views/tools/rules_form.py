@@ -172,7 +172,7 @@ class RulesForm(forms.Form):
         for about in (*seen, *others):
             cause = Cause(about.rule.get("type", ""), about.rule.get("status"))
             box = forms.BooleanField(required=False, initial=about.rule in own)
-            usable = about.rule in own or (about.rule and not cause.is_doubtful and not shown.is_general(about.rule))
+            usable = about.rule in own or (about.rule and not cause.is_lost and not shown.is_general(about.rule))
             rows.append(
                 ErrorRow(about, self._add(box, f"{about.name} means that nothing happened") if usable else None)
             )

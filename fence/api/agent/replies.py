@@ -6,6 +6,8 @@ from fence.api.fields import AnyJson, Shape, choice_field
 from fence.core.policy import CHOICES
 from fence.core.types import Reason, State, Verdict
 
+_TRIAL = "For a `trial`: how long this process may run tools while the fence is away."
+
 
 class PriorEffect(Shape):
     effect = serializers.UUIDField()
@@ -37,11 +39,20 @@ class Answer(Observed):
     lease_seconds = serializers.IntegerField(required=False)
     errors = choice_field(CHOICES["errors"], required=False)  # type: ignore[assignment]
     key = serializers.CharField(required=False, help_text="The value for the parameter that `declared.key` names.")
-    arguments = serializers.DictField(
-        required=False, help_text="For a safe retry, without credentials: add your own. For a catch-up, masked."
+    arguments = serializers.DictField(required=False, help_text="For a safe retry, without credentials: add your own.")
+    settles = serializers.BooleanField(
+        required=False, help_text="This safe retry's result is not the caller's. Run it, report it, and ask afresh."
     )
-    state = choice_field(State, required=False, help_text="Of an effect that was caught up.")
-    runs = serializers.IntegerField(required=False, help_text="Earlier runs that the receipt stands for, if several.")
+    notice = serializers.CharField(required=False, help_text="Of a `confirm`, for a model: `message` with the result.")
+    repeat = serializers.CharField(required=False, help_text="The `acrfence_repeat` that gets past this `confirm`.")
+    done = serializers.BooleanField(required=False, help_text="Whether this very action is known to be done.")
+    when = serializers.DateTimeField(required=False, help_text="When the effect of a `confirm` began.")
+    effects = serializers.ListField(
+        child=serializers.UUIDField(), required=False, help_text="All that the receipt of a `confirm` stands for."
+    )
+    runs = serializers.IntegerField(
+        required=False, help_text="Earlier runs of this action that the receipt stands for."
+    )
     result = AnyJson(required=False)
     result_unavailable = choice_field(("omitted", "erased"), required=False)
     ignored = serializers.ListField(child=serializers.CharField(), required=False)
@@ -57,6 +68,7 @@ class Answer(Observed):
     )
     prior = PriorEffect(many=True, required=False)
     observed = Observed(required=False, help_text="In observe mode, what the answer would have been.")
+    trial_seconds = serializers.IntegerField(required=False, help_text=_TRIAL)
 
 
 class Lease(Shape):
@@ -74,12 +86,22 @@ class Checked(Settled):
 
 class MissedEffect(PriorEffect):
     request = serializers.CharField(allow_null=True)
-    attempt = Attempt(required=False)
+    form = choice_field(
+        ("result", "notice", "no_result", "unknown"), required=False, help_text="Unless `result`, show `message`."
+    )
+    message = serializers.CharField(required=False)
+    receipt = serializers.CharField(required=False, help_text="Keep it only if the model is shown this effect.")
+    repeat = serializers.CharField(required=False, help_text="The `acrfence_repeat` that gets past a notice.")
+    result = AnyJson(required=False)
+    result_unavailable = choice_field(("omitted", "erased"), required=False)
 
 
 class Missed(Shape):
-    effects = MissedEffect(many=True, help_text="Oldest first, with their arguments abridged.")
+    effects = MissedEffect(many=True, help_text="Oldest first. Empty while there are `attempts`, or any is `running`.")
     more = serializers.BooleanField(help_text="Some did not fit, and stay forgotten.")
+    attempts = Attempt(many=True, required=False, help_text="Check these, and ask again.")
+    running = serializers.BooleanField(required=False, help_text="A missed effect is running. Wait, and ask again.")
+    trial_seconds = serializers.IntegerField(required=False, help_text=_TRIAL)
 
 
 class Merged(Shape):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.conf import settings
 
 from fence.actions.calls import answer_call
-from fence.actions.catch_ups import Wanted, catch_up, list_missed
+from fence.actions.catch_ups import Wanted, catch_up
 from fence.actions.outcomes import CheckResult, Report, record_check, renew_lease, report_outcome
 from fence.actions.positions import Position
 from fence.actions.receipts import merge_receipts, withdraw_request
@@ -20,7 +20,7 @@ from fence.core.arguments import paths
 from fence.core.outcomes import Cause
 from fence.core.policy import Declared
 from fence.core.secrets.contexts import context_of
-from fence.core.types import State
+from fence.core.types import OnRepeat, Reader, State
 from fence.ids import parse_id
 from fence.vault import vault_of
 
@@ -40,12 +40,10 @@ class Route(NamedTuple):
 
 
 def _call(agent: Attested, body: Body) -> Body:
-    """Ask whether a tool call may run, or be caught up on an effect."""
+    """Ask whether a tool call may run."""
     position, said = _position(body["position"]), body["declared"] or {}
     key = paths.child("", said["key"]) if said.get("key") else ""
-    declared = Declared(bool(said.get("idempotent")), key, bool(said.get("check")))
-    if body["catch_up"]:
-        return catch_up(agent, body["thread"], position, body["catch_up"], declared)
+    declared = Declared(bool(said.get("idempotent")), key, bool(said.get("check")), key_lasts=said.get("key_lasts"))
     request = CallRequest(
         thread=body["thread"],
         tool=body["tool"],
@@ -56,26 +54,35 @@ def _call(agent: Attested, body: Body) -> Body:
         declared=declared,
         settle=_settle(said),
         trial=bool(body["trial"]),
+        on_repeat=OnRepeat(body["on_repeat"] or OnRepeat.CONFIRM),
+        repeat=body["repeat"],
+        own_key=body["own_key"],
     )
-    return answer_call(agent, request)
+    return answer_call(agent, request) | _trial(body)
+
+
+def _trial(body: Body) -> Body:
+    """A request that claims a trial is answered only in observe mode."""
+    return {"trial_seconds": limits.TRIAL_SECONDS} if body["trial"] else {}
 
 
 def _position(sent: Body) -> Position:
     path = [(step["turn"], step["call"]) for step in sent["path"] or ()]
-    given = {name: value for name, value in sent.items() if value is not None and name != "path"}
-    return Position(path=path, **given)
+    given = {name: value for name, value in sent.items() if value is not None and name not in ("path", "reader")}
+    return Position(path=path, reader=sent["reader"] and Reader(sent["reader"]), **given)
 
 
 def _settle(sent: Body) -> float:
     return limits.SETTLE_SECONDS if sent.get("settle") is None else float(sent["settle"])
 
 
-def _missed(agent: Attested, body: Body) -> Body:
-    """List the effects that the caller's model cannot see. Nothing is recorded."""
+def _catch_up(agent: Attested, body: Body) -> Body:
+    """Get back the effects that the caller's model cannot see, each with a receipt."""
+    switches = {name: bool(body[name]) for name in ("marked", "any_rule", "final", "trial")}
     wanted = Wanted(
-        body["requests"], bool(body["marked"]), body["checks"] or {}, body["idempotent"] or (), bool(body["any_rule"])
+        body["requests"], body["tools"], checks=body["checks"] or {}, idempotent=body["idempotent"] or (), **switches
     )
-    return list_missed(agent, body["thread"], _position(body["position"]), wanted)
+    return catch_up(agent, body["thread"], _position(body["position"]), wanted) | _trial(body)
 
 
 def _merge(agent: Attested, body: Body) -> Body:
@@ -106,27 +113,22 @@ def _outcome(agent: Attested, body: Body, id: str) -> Body:
         result=body["result"],
         result_omitted=bool(body["result_omitted"]),
         error=bool(body["error"]),
+        lost_write=bool(body["lost_write"]),
         context=context_of(body["context"], vault_of(agent.tenant_id).fingerprint_key),
-        cause=_cause(body),
+        cause=Cause(**_given(body["cause"] or {})),
         errors=body["errors"] or "",
     )
     return {"effect": str(effect_id), "state": report_outcome(agent, effect_id, report)}
 
 
-def _cause(body: Body) -> Cause:
-    if body["cause"] is not None:
-        return Cause(**{name: value for name, value in body["cause"].items() if value is not None})
-    # The first SDK names only the exception's class, and does so in the context.
-    named = (body["context"] or {}).get("exception")
-    return (
-        Cause(named)
-        if isinstance(named, str) and named.isidentifier() and len(named) <= limits.NAME_CHARACTERS
-        else Cause()
-    )
+def _given(sent: Body) -> Body:
+    return {
+        name: _given(value) if isinstance(value, dict) else value for name, value in sent.items() if value is not None
+    }
 
 
 def _heartbeat(agent: Attested, body: Body, id: str) -> Body:
-    """Renew the lease of a running call."""
+    """Renew the lease of a running call. A late heartbeat takes it back, unless the effect has been settled."""
     renew_lease(agent, parse_id(id, "effect"), body["receipt"])
     return {"lease_seconds": settings.ACRFENCE_LEASE_SECONDS}
 
@@ -136,7 +138,7 @@ ROUTES = (
     Route("effects/<str:id>/outcome", "report_outcome", bodies.Outcome, replies.Settled, _outcome, reporting=True),
     Route("effects/<str:id>/heartbeat", "renew_lease", bodies.Heartbeat, replies.Lease, _heartbeat, reporting=True),
     Route("effects/<str:id>/check", "report_check", bodies.Check, replies.Checked, _check, reporting=True),
-    Route("catch-ups", "list_missed", bodies.CatchUp, replies.Missed, _missed),
+    Route("catch-ups", "catch_up", bodies.CatchUp, replies.Missed, _catch_up),
     Route("receipts", "merge_receipts", bodies.Merge, replies.Merged, _merge),
     Route("withdrawals", "withdraw", bodies.Withdrawal, replies.Withdrawn, _withdraw, reporting=True),
 )

@@ -16,7 +16,7 @@ from fence.core.arguments.traits import Trait
 from fence.core.arguments.walk import leaves
 from fence.core.policy import ToolPolicy
 
-__all__ = ["Comparison", "Difference", "FieldRole", "Likeness", "compare", "field_roles", "leaves"]
+__all__ = ["Comparison", "Difference", "FieldRole", "Likeness", "compare", "field_roles", "is_respelt", "leaves"]
 
 Change = Literal["changed", "added", "removed"]
 
@@ -47,10 +47,6 @@ class Comparison:
     likeness: Likeness
     differences: tuple[Difference, ...] = ()
     ignored: tuple[str, ...] = ()
-
-    @property
-    def differs_in_a_credential(self) -> bool:
-        return any(difference.role is FieldRole.CREDENTIAL for difference in self.differences)
 
 
 class _Weight(Enum):
@@ -108,6 +104,16 @@ def compare(
     return Comparison(likeness, tuple(d for d, _ in found), tuple(d.path for d, weight in found if weight in away))
 
 
+def is_respelt(recorded: Profile, proposed: Profile, rules: ToolPolicy) -> bool:
+    """Whether two calls that are the same action still write a value in two ways, as "Duplicate" and "duplicate"."""
+    for path, old in recorded.fields.items():
+        new = proposed.fields.get(path)
+        counts = ROLES[kind_of(old, path, rules)] in (FieldRole.INTENT, FieldRole.TEXT)
+        if new and counts and old.exact != new.exact and not old.flags & new.flags & EMPTY:
+            return True
+    return False
+
+
 class _Side:
     def __init__(self, profile: Profile) -> None:
         self.fields = profile.fields
@@ -154,7 +160,8 @@ def _on_both_sides(
         return role, _Weight.EQUAL
     if Kind.LABEL in kinds and role is FieldRole.INTENT and (alike or old.loose == new.exact or old.exact == new.loose):
         return FieldRole.TEXT, _Weight.UNSURE
-    return role, _Weight.DIFFERENT if role is FieldRole.INTENT else _Weight.UNSURE
+    respelt = alike or old.gist == new.gist or old.exact == new.gist or old.gist == new.exact
+    return role, _Weight.DIFFERENT if role is FieldRole.INTENT and not respelt else _Weight.UNSURE
 
 
 def _may_be_target(field: Field, overlook: Set[Trait]) -> bool:

@@ -1,6 +1,6 @@
 """An index that finds the effects a call might match, without reading the rest of a long thread.
 
-Two calls that both have an anchor field, with other values in it, are different. An effect is filed
+Two calls that both have an anchor field, with other values in it however spelt, are different. An effect is filed
 under its shape (which anchors it has) and their values, and a thread lists the shapes that it has seen.
 """
 
@@ -33,7 +33,7 @@ class Probe(NamedTuple):
 
 def file(profile: Profile, shapes: Shapes) -> Filing:
     """Where to file a new effect. Policy plays no part, so that editing it leaves the index valid."""
-    marks, known = _marks(anchors(profile)), shapes.get(profile.tool, [])
+    marks, known = _marks(profile), shapes.get(profile.tool, [])
     fields = sorted(marks)[:_ANCHORS_PER_EFFECT]
     if fields not in known and len(known) >= _SHAPES_PER_TOOL:
         fields = []
@@ -44,7 +44,10 @@ def file(profile: Profile, shapes: Shapes) -> Filing:
 
 def probes(profile: Profile, rules: ToolPolicy, shapes: Shapes) -> Iterator[Probe]:
     """What to look up for a call: one probe for each shape of its tool that the thread has seen."""
-    marks = _marks(anchors(profile, rules))
+    # The first releases filed effects by their exact values, under field ids of their own.
+    marks = _marks(profile, rules) | {
+        number(path): number(path + field.exact.hex()) for path, field in anchors(profile, rules).items()
+    }
     for fields in shapes.get(profile.tool, []):
         values = [marks[field] for field in fields if field in marks]
         match = number(str(values)) if len(values) == len(fields) else None
@@ -56,5 +59,5 @@ def number(text: str) -> int:
     return int.from_bytes(blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest(), signed=True)
 
 
-def _marks(found: Mapping[str, str]) -> dict[int, int]:
-    return {number(path): number(path + fingerprint) for path, fingerprint in found.items()}
+def _marks(profile: Profile, rules: ToolPolicy | None = None) -> dict[int, int]:
+    return {number(f"~{path}"): number(path + field.gist.hex()) for path, field in anchors(profile, rules).items()}

@@ -9,6 +9,7 @@ from fence.core.arguments.field_names import Hint, vocabulary
 from fence.core.jsontext import Json
 
 _HUGE = 10**60
+_NUMBER_CHARACTERS = 40
 _NUMERAL = re.compile(r"-?(?:0|[1-9][0-9]{0,60})(?:\.[0-9]{1,60})?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(?::(\d\d)(?:\.0+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _EMAIL = re.compile(r"([\w.+-]{1,64})@([A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63}){1,6})")
@@ -24,6 +25,15 @@ _MONEY = re.compile(
     r"[$€£¥₹] ?\d|\d ?(?:[$€£¥₹]|(?:usd|eur|gbp|jpy|chf|dollars?|euros?|pounds|cents|btc|eth|usdc)\b)"
     r"|\b(?:usd|eur|gbp|jpy|chf) ?\d"
 )
+_CURRENCY = re.compile(
+    r"(?:us|[acr])?\$|[¢-¥\u20a0-\u20c0]|(?<![a-z])(?:usd|eur|gbp|jpy|chf|cad|aud|nzd|cny|rmb|inr|brl|mxn|sek|nok|dkk|pln"
+    r"|czk|krw|sgd|hkd|zar|dollars?|euros?|pounds?|yen|rupees?)(?![a-z])"
+)
+# Whole digits, perhaps in groups; then a fraction, and an exponent.
+_SPELT_NUMBER = re.compile(
+    r"([+-]?)(\d*|[1-9]\d{0,2}([,.'\u2019_ ])(?:\d{2,3}\3)*\d{3})(?:[.,](\d*))?(e[+-]?\d{1,2})?", re.ASCII
+)
+_GROUPED_BY_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _GREETING = re.compile(r"^(?:hi|hello|hey|dear) [\w .'-]{1,30}?[,!:]")
 _FILLER = vocabulary(
     "a about after all also am an and any are as at be been before best but by can could dear did do does for from "
@@ -99,6 +109,22 @@ def text(value: str) -> str:
     else:
         value = " ".join(value.lower().split())
     return value.rstrip(_CLOSING) or value
+
+
+def unspelt(normal: str) -> str:
+    """A `text` without what is only spelling: letter case, a currency mark, and the way that a number is written.
+
+    "$1,500.00" and "1500 USD" both give "1500". Two values with one such form are never the same, only alike.
+    """
+    folded = normal.casefold()
+    if len(folded) > _NUMBER_CHARACTERS or not any(map(str.isdigit, folded)):
+        return folded
+    bare = _CURRENCY.sub("", folded).strip()
+    spelt = _SPELT_NUMBER.fullmatch(bare.replace(",", "") if _GROUPED_BY_COMMA.fullmatch(bare) else bare)
+    if spelt is None or not (spelt[2] or spelt[4]):
+        return folded
+    whole = "".join(filter(str.isdigit, spelt[2]))
+    return number(Decimal(f"{spelt[1]}{whole or 0}.{spelt[4] or 0}{spelt[5] or ''}"))
 
 
 def _is_code(word: str) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from fence.core import limits
 from fence.core.arguments import embedded, fingerprints, normalise, paths, policy_paths, roles, schemas
-from fence.core.arguments.field_names import SECRET_HINTS, Hint, read_member, read_name, vocabulary, words
+from fence.core.arguments.field_names import SECRET_HINTS, Hint, read_member, vocabulary, words
 from fence.core.arguments.folding import Fold, Part, cut
 from fence.core.arguments.roles import Kind
 from fence.core.arguments.traits import Trait, bearer_of, trait_of
@@ -30,12 +30,14 @@ FOLDED = 16  # a whole subtree
 
 _TRAIT_SHIFT = 5  # a field's trait is stored above its flags
 
-_VERSION = 3  # version 2 has shorter fingerprints of words, and version 1 also has no traits
+_VERSION = 3  # version 2 has shorter fingerprints of words and no `unspelt`, and version 1 also has no traits
 # Of a word's fingerprint, by version. The shorter one is the start of the longer.
 _WORD_BYTES = {1: 3, 2: 3, 3: 8}
 _TOOL = struct.Struct("<BI")
-_FIELD = struct.Struct("<IBBBBBH")
+_FIELD = struct.Struct("<IBBBBBHB")
+_FIELD_BEFORE_3 = struct.Struct("<IBBBBBH")
 _KINDS, _TRAITS = tuple(Kind), tuple(Trait)
+_ANCHOR_KINDS = (Kind.INTENT, Kind.SET_SECRET)
 _NO_RULES = ToolPolicy()
 _BLANK_KINDS = {
     **dict.fromkeys(SECRET_HINTS - {Hint.NEW_SECRET}, Kind.REUSABLE),
@@ -55,6 +57,12 @@ class Field(NamedTuple):
     credential: bytes = b""
     sketch: bytes = b""  # a text's topic words, or a JWT's issuer and subject
     trait: Trait = Trait.NONE
+    unspelt: bytes = b""  # intent without its spelling; empty where that equals `loose`, or else `exact`
+
+    @property
+    def gist(self) -> bytes:
+        """Equal for two values of intent that differ at most in how they are spelt."""
+        return self.unspelt or self.loose or self.exact
 
 
 @dataclass(frozen=True)
@@ -75,9 +83,10 @@ class Profile:
     def dumps(self) -> bytes:
         tool = self.tool.encode("utf-8", "surrogatepass")
         parts = [_TOOL.pack(self.version, len(tool)), tool]
-        for path, (kind, flags, exact, *optional, trait) in self.fields.items():
+        for path, (kind, flags, exact, *optional, trait, unspelt) in self.fields.items():
+            layout, optional = (_FIELD, [*optional, unspelt]) if self.version >= 3 else (_FIELD_BEFORE_3, optional)
             written, flags = path.encode(), flags | trait << _TRAIT_SHIFT
-            parts += (_FIELD.pack(len(written), kind, flags, *map(len, optional)), written, exact, *optional)
+            parts += (layout.pack(len(written), kind, flags, *map(len, optional)), written, exact, *optional)
         return b"".join(parts)
 
     @classmethod
@@ -85,21 +94,21 @@ class Profile:
         data = bytes(data)
         if not data or not 1 <= data[0] <= _VERSION:
             raise ValueError(f"This is not a profile of format 1 to {_VERSION}. A newer release may have written it.")
-        fields = {}
+        fields, layout = {}, _FIELD if data[0] >= 3 else _FIELD_BEFORE_3
         try:
             at = _TOOL.size + _TOOL.unpack_from(data)[1]
             tool = data[_TOOL.size : at].decode("utf-8", "surrogatepass")
             while at < len(data):
-                length, kind, flags, *sizes = _FIELD.unpack_from(data, at)
-                at += _FIELD.size
+                length, kind, flags, *sizes = layout.unpack_from(data, at)
+                at += layout.size
                 parts = []
                 for size in (length, 16, *sizes):
                     parts.append(data[at : at + size])
                     at += size
-                path, exact, loose, coerced, credential, sketch = parts
+                path, exact, loose, coerced, credential, sketch, *unspelt = parts
                 trait, flags = divmod(flags, 1 << _TRAIT_SHIFT)
                 fields[path.decode()] = Field(
-                    _KINDS[kind], flags, exact, loose, coerced, credential, sketch, _TRAITS[trait]
+                    _KINDS[kind], flags, exact, loose, coerced, credential, sketch, _TRAITS[trait], *unspelt
                 )
         except (struct.error, IndexError, UnicodeDecodeError):
             raise ValueError("The stored profile is damaged.") from None
@@ -155,7 +164,7 @@ def _scalar(tool: str, part: Part, prints: fingerprints.Fingerprints) -> Field:
         flags |= DEFAULT
     if name.hint is Hint.AMOUNT or (name.words[-1:] == ("value",) and not isinstance(value, str | bool)):
         flags |= AMOUNT
-    loose = coerced = sketch = b""
+    loose = coerced = sketch = unspelt = b""
     if isinstance(value, str):
         normal = normalise.text(value)
         if normal != form[1:]:
@@ -165,6 +174,8 @@ def _scalar(tool: str, part: Part, prints: fingerprints.Fingerprints) -> Field:
             and (bare := embedded.without_scheme(embedded.without_fresh_values(node.name, value))) != value
         ):
             kind, loose = Kind.LABEL, prints.of("s" + bare)
+        if kind in _ANCHOR_KINDS and (gist := normalise.unspelt(normal)) != normal:
+            unspelt = prints.of("s" + gist)
         if schema and (typed := normalise.coerced(value, schemas.types(schema))) and typed != form:
             coerced = prints.of(typed)
         if kind not in roles.SECRET_KINDS and (" " in normal or kind is Kind.TEXT):
@@ -176,23 +187,34 @@ def _scalar(tool: str, part: Part, prints: fingerprints.Fingerprints) -> Field:
     trait = trait_of(kind, name, value, schema)
     if kind is Kind.TOKEN and (bearer := bearer_of(secret)):
         sketch = prints.of("u" + bearer)
-    return Field(kind, flags, prints.of(form), loose, coerced, credential, sketch, trait)
+    return Field(kind, flags, prints.of(form), loose, coerced, credential, sketch, trait, unspelt)
 
 
 def _is_blank(value: Json) -> bool:
     return value is None or (isinstance(value, str | list | dict) and not value)
 
 
-def anchors(profile: Profile, rules: ToolPolicy | None = None) -> dict[str, str]:
-    """The fields that are firmly intent. Two calls that have the same anchor with two fingerprints are different."""
+def anchors(profile: Profile, rules: ToolPolicy | None = None) -> dict[str, Field]:
+    """The fields that are firmly intent. Two calls that have the same anchor with two gists are different."""
     return {
-        path: field.exact.hex()
+        path: field
         for path, field in profile.fields.items()
-        if field.kind in (Kind.INTENT, Kind.SET_SECRET)
+        if field.kind in _ANCHOR_KINDS
         and not field.flags & (EMPTY | FOLDED)
         and not field.coerced
         and (rules is None or policy_paths.policy_role(rules, path).kind in (None, Kind.INTENT))
     }
+
+
+def action_digest(profile: Profile, rules: ToolPolicy) -> str:
+    """A digest that is equal for two calls that are the same action. Calls that only resemble may share it too."""
+    compared = (roles.FieldRole.INTENT, roles.FieldRole.TEXT)
+    parts = [
+        (path, field.coerced or field.gist)
+        for path, field in profile.fields.items()
+        if not field.flags & (EMPTY | DEFAULT) and roles.ROLES[kind_of(field, path, rules)] in compared
+    ]
+    return _digest(profile.tool, parts)
 
 
 def idempotency_keys(profile: Profile) -> list[tuple[str, Field]]:
@@ -206,24 +228,6 @@ def has_same_idempotency_key(recorded: Profile, proposed: Profile) -> bool:
     keys = idempotency_keys(proposed)
     return bool(keys) and all(
         path in recorded.fields and recorded.fields[path].exact == key.exact for path, key in keys
-    )
-
-
-def has_amount(profile: Profile) -> bool:
-    """Whether a field is named as an amount, like `price` or `amount.value`.
-
-    The AMOUNT flag is wider: it errs towards caution, and is also on a thermostat's `value` and on `awk '{print $1}'`.
-    """
-    given = (path for path, field in profile.fields.items() if not field.flags & EMPTY)
-    keys = (step for path in given for step in paths.steps(path) if isinstance(step, str))
-    return any(read_name(key).hint is Hint.AMOUNT for key in keys)
-
-
-def has_amount_or_volatile(profile: Profile, rules: ToolPolicy) -> bool:
-    """Whether the call looks like one that must not happen twice: it moves an amount, or carries a fresh mark."""
-    return has_amount(profile) or any(
-        not field.flags & EMPTY and kind_of(field, path, rules) is Kind.VOLATILE
-        for path, field in profile.fields.items()
     )
 
 

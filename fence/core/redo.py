@@ -1,0 +1,99 @@
+"""The proof that a call is an earlier effect made again, without which it never gets that effect's result as its own.
+
+January's rent times out, and February's is the very same call. To answer it with January's result would swallow a
+payment. So a call is replayed only if its caller is going over the same stretch of work again.
+"""
+
+from collections.abc import Iterable
+
+from fence.core.arguments.compare import Likeness, compare
+from fence.core.matching import Matching
+from fence.core.memory import CANDIDATES, Standing, are_siblings, prefixes, ran_inside
+from fence.core.ranges import Ranges
+from fence.core.types import Call, Effect, OnRepeat, Reader, State, Thread
+
+
+def has_proof(case: Matching, effect: Effect) -> bool:
+    """Whether the call, which is the same as this effect, may be given its result."""
+    return case.call.on_repeat is OnRepeat.REPLAY or ran_in_an_earlier_attempt(case, effect) or is_redone(case, effect)
+
+
+def is_redone(case: Matching, effect: Effect) -> bool:
+    return (
+        is_unseen(case, effect)
+        and is_of_this_request(case, effect)
+        and not is_forked_over(case, effect)
+        and not is_hidden(case, effect)
+        and not has_moved_on(case, effect)
+        and not is_too_old(case, effect)
+    )
+
+
+def is_unseen(case: Matching, effect: Effect) -> bool:
+    return case.standing.get(effect.slot) in CANDIDATES and not case.returned_here(effect)
+
+
+def is_of_this_request(case: Matching, effect: Effect) -> bool:
+    call = case.call
+    if call.request is not None and effect.request is not None:
+        return call.request == effect.request
+    ended_in_error = effect.slot in call.memory.held or effect.slot in call.view.unreceived
+    return case.standing[effect.slot] is Standing.FORGOTTEN or (ended_in_error and case.within_window(effect))
+
+
+def is_forked_over(case: Matching, effect: Effect) -> bool:
+    """A fork on any branch counts: "Oak", an edit to "Elm", and a restore to "Oak" leaves the parcel going to Elm."""
+    return case.standing[effect.slot] is Standing.FORKED or any(effect.slot in other.forked for other in case.live)
+
+
+def is_hidden(case: Matching, effect: Effect) -> bool:
+    """A model that a filter or a summary keeps from an effect was never rewound, and may well mean another."""
+    return effect.slot in case.call.view.hidden
+
+
+def has_moved_on(case: Matching, effect: Effect) -> bool:
+    """Whether the caller remembers a later effect, as in "on, off, on"."""
+    # Since a blind caller's restore, a later effect can only have been given back, or be a fork.
+    if not case.call.complete and effect in case.forgotten:
+        return False
+    remembered, own_places = seen_firsthand(case.call, case.history.thread), set(effect.ran_at)
+    later = (other for other in case.live if other.slot in remembered and other.began_after(effect))
+    return any(not (are_siblings(other, effect) or ran_inside(other, own_places)) for other in later)
+
+
+def seen_firsthand(call: Call, thread: Thread) -> Ranges:
+    """A blind caller is taken to remember all that no declared restore covers."""
+    if call.complete:
+        return call.remembered - call.memory.secondhand
+    return (thread.own | thread.joined) - thread.restored
+
+
+def is_too_old(case: Matching, effect: Effect) -> bool:
+    """A model must learn how old a result is."""
+    return case.call.reader is Reader.MODEL and not case.within_window(effect)
+
+
+def ran_in_an_earlier_attempt(case: Matching, effect: Effect) -> bool:
+    """Whether the effect ran inside an earlier attempt of a call that encloses this one."""
+    enclosing = [other for other in case.live if case.standing.get(other.slot) is Standing.ENCLOSING]
+    if not enclosing or not is_unseen(case, effect) or is_hidden(case, effect):
+        return False
+    attempts = (other for other in case.effects.values() if any(_is_attempt(case, other, e) for e in enclosing))
+    places = {place for attempt in attempts for place in attempt.ran_at} - set(prefixes(case.call.path))
+    return ran_inside(effect, places)
+
+
+def _is_attempt(case: Matching, effect: Effect, of: Effect) -> bool:
+    """A safe retry is the same effect again. After a failure, the same action is a new one."""
+    if effect is of:
+        return True
+    if effect.state is not State.FAILED or effect.profile is None or of.profile is None:
+        return False
+    alike = compare(effect.profile, of.profile, case.policy.for_tool(of.tool)).likeness is Likeness.SAME
+    return alike and effect.request == of.request
+
+
+def runs_since(effect: Effect, effects: Iterable[Effect]) -> list[Effect]:
+    """The other effects of its tool that have run since it began, by a safe retry too."""
+    others = (e for e in effects if e.tool == effect.tool and e.slot != effect.slot and e.state is not State.FAILED)
+    return [other for other in others if other.began_after(effect) or (other.retried or 0) > effect.started]

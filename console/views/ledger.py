@@ -7,6 +7,7 @@ from uuid import UUID
 from django import forms
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
+from django.template.defaultfilters import pluralize
 
 from console.paging import ROWS, id_before, paged
 from console.presenters import words
@@ -102,11 +103,20 @@ def _described(entry: Entry, agents: Mapping[UUID, str]) -> dict[str, str]:
     named = data.get("name") or (f"version {data['version']}" if "version" in data else "")
     if entry.kind == EntryKind.PAUSE:
         named = "for " * bool(entry.tool) + (agents[entry.agent_id] if entry.agent_id else "every agent")
+    if entry.kind == EntryKind.ERASURE:
+        named = _erased(data)
     return {
         "actor": f"{data['by']}, through {actor}" if "by" in data else actor,
         "detail": detail.replace("_", " "),
         "named": named,
     }
+
+
+def _erased(data: Json) -> str:
+    count = f"{data['payloads']} payload{pluralize(data['payloads'])}"
+    if data.get("scope") == "value":
+        return f"{count} of calls that held one value"
+    return f"{count} of the thread and its copies" if "copies" in data else count
 
 
 def _indented(value: Json, margin: str = "\n") -> Iterator[str]:

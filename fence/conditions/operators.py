@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 import re2
-from celpy.celtypes import BoolType
+from celpy.celtypes import BoolType, StringType
 
-from fence.conditions.times import Time, depends_on_zone, read_time
+from fence.conditions.times import Time, depends_on_zone, on_the_clock_of, read_time
 from fence.core import limits
 from fence.core.amounts import read_amount
 from fence.core.arguments import normalise
@@ -96,11 +96,16 @@ def _ordered(sign: str, test: Callable[[Any, Any], bool], left: Any, right: Any)
 
 
 def _times(left: Any, right: Any) -> tuple[Time, Time] | None:
-    """Both sides, if they are two dates or two times of day."""
-    if isinstance(left, str) and isinstance(right, str) and (first := read_time(str(left))):
-        second = read_time(str(right))
-        return (first, second) if second and first.has_date == second.has_date else None
-    return None
+    """Both sides, if they are two dates or two times of day. Times of day are read in the zone that the rule wrote."""
+    if not (isinstance(left, str) and isinstance(right, str) and (first := read_time(str(left)))):
+        return None
+    second = read_time(str(right))
+    if second is None or first.has_date != second.has_date:
+        return None
+    if first.has_date:
+        return first, second
+    in_the_rule = first if isinstance(left, StringType) else second  # an argument is a plain `str`
+    return on_the_clock_of(in_the_rule, first), on_the_clock_of(in_the_rule, second)
 
 
 def _instants(sign: str, left: Time, right: Time) -> tuple[datetime, datetime]:

@@ -1,7 +1,7 @@
 """Dates and times in conditions. They are ISO 8601 text, and are compared as the instants that they name."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 _DATE = re.compile(r"\d{4}-\d\d", re.ASCII)
@@ -13,8 +13,8 @@ _FURTHEST_ZONE = timedelta(hours=14)
 
 
 class Time(NamedTuple):
-    at: datetime  # in UTC if it is `zoned`, and otherwise as it was written
-    zoned: bool
+    at: datetime  # in UTC if it names a zone, and otherwise as it was written
+    offset: timedelta | None  # of its zone
     has_date: bool
     has_clock: bool
 
@@ -33,11 +33,16 @@ def read_time(text: str) -> Time | None:
         at = written.astimezone(UTC).replace(tzinfo=None) if written.tzinfo else written
     except (ValueError, OverflowError):
         return None
-    if not has_date:  # a zone can move a time of day past midnight
-        at = datetime.combine(written.date(), at.time())
-    return Time(at, written.tzinfo is not None, has_date, len(whole) > len(_SOME_DAY))
+    return Time(at, written.utcoffset(), has_date, len(whole) > len(_SOME_DAY))
+
+
+def on_the_clock_of(other: Time, time: Time) -> Time:
+    """A time of day as a clock in the other's zone shows it. In UTC, 01:00+02:00 would come after 09:00+02:00."""
+    shown = (time.at + (other.offset or timedelta())).time()
+    return time._replace(at=datetime.combine(date.fromisoformat(_SOME_DAY), shown))
 
 
 def depends_on_zone(left: Time, right: Time) -> bool:
     """Whether only one names its zone, and the other's could change their order."""
-    return left.zoned != right.zoned and (not left.has_date or abs(left.at - right.at) <= _FURTHEST_ZONE)
+    only_one = (left.offset is None) != (right.offset is None)
+    return only_one and (not left.has_date or abs(left.at - right.at) <= _FURTHEST_ZONE)

@@ -22,7 +22,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _CREATE, _READ, _UPDATE, _DELETE = (1, "Create"), (2, "Read"), (3, "Update"), (4, "Delete")
 _BY_KIND = {EntryKind.VERDICT: _CREATE, EntryKind.FINDING: _CREATE, EntryKind.EXPORT: _READ, EntryKind.ERASURE: _DELETE}
-_BY_ACTION = {"created": _CREATE, "added": _CREATE, "enrolled": _CREATE, "revoked": _DELETE, "removed": _DELETE}
+_BY_ACTION = {
+    **dict.fromkeys(("created", "added", "enrolled", "placed"), _CREATE),
+    **dict.fromkeys(("revoked", "removed", "released"), _DELETE),
+}
 
 _ALLOWED, _DENIED, _OBSERVED, _MODIFIED = (1, "Allowed"), (2, "Denied"), (3, "Observed"), (4, "Modified")
 # A verdict or a decision: the action, the disposition and the severity.

@@ -25,7 +25,7 @@ from fence.models import (
     Uncounted,
     Vote,
 )
-from tests.console.histories import BOB
+from tests.console.histories import BOB, fork, thread_of
 from tests.console.people import Team, address
 from tests.fence.actions.learning.learning import learn
 from tests.fence.actions.notices import receivers
@@ -64,6 +64,17 @@ def test_a_tenant_closes_only_after_a_whole_export_that_has_its_last_call(team):
     assert "not the tenant&#x27;s name" in close(team, owner, "another").text
     assert close(team, team.person("reviewer"), name).status_code == 403
     assert team.admin.get("/tenant")["name"] == name
+
+
+def test_a_tenant_with_a_legal_hold_closes_only_once_that_is_released(team):
+    owner, name = team.person(), team.admin.get("/tenant")["name"]
+    thread = thread_of(team, fork(team.admin.agent(), "dispute"))
+    hold = team.admin.send("POST", "/legal-holds", {"thread": thread}).ok()
+    export(owner)
+
+    assert "“dispute” is under a legal hold" in close(team, owner, name).text
+    team.admin.send("DELETE", f"/legal-holds/{hold['id']}").ok()
+    assert "was closed" in close(team, owner, name).text
 
 
 def test_closing_a_tenant_ends_every_way_in_and_erases_its_payloads(team):

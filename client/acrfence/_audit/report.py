@@ -9,7 +9,7 @@ from acrfence._audit.bundle import Members, Verified
 
 CHECKPOINT_HEADING = "Checkpoint"
 
-_ACTS = ("decision", "vote", "resolution", "erasure", "retention", "policy", "checkpoint_key")
+_ACTS = ("decision", "vote", "resolution", "erasure", "legal_hold", "retention", "policy", "checkpoint_key")
 _NAMES_KEPT = 10_000
 
 
@@ -82,17 +82,27 @@ def _act(kind: str, data: Members) -> str:
     about = ", ".join(f"{name} {data[name]}" for name in ("reason", "thread", "review", "effect") if name in data)
     call = f"{_quoted(data['tool'])} " if "tool" in data else ""
     if kind in ("decision", "vote"):
-        return f"{data.get('decision', 'first approval')}: {call}({about})"
+        stated = "".join(f", stating {_quoted(path)} as {amount}" for path, amount in data.get("amounts", {}).items())
+        return f"{data.get('decision', 'first approval')}: {call}({about}){stated}"
     if kind == "resolution":
         return f"resolved as {data['state']}: {call}({about})"
     if kind == "tenant":
         return "restored the database from a backup; entries made after that backup are lost"
     if kind == "erasure":
-        scope = f"of thread {data['thread']}" if "thread" in data else f"from before {data['before']}"
-        return f"erased {data['payloads']} payloads {scope}"
+        return f"erased {data['payloads']} payloads {_scope_of_erasure(data)}"
+    if kind == "legal_hold":
+        return f"{data['action']} a legal hold on thread {data['thread']}"
     if kind == "retention":
         return f"set retention to {data['days']} days" if "days" in data else "turned retention off"
     return f"put policy version {data['version']} in force" if kind == "policy" else "rotated the checkpoint key"
+
+
+def _scope_of_erasure(data: Members) -> str:
+    if "thread" not in data:
+        return f"from before {data['before']}"
+    if data.get("scope") == "value":
+        return f"of the calls in thread {data['thread']} that held one value"
+    return f"of thread {data['thread']}" + (" and its copies" if "copies" in data else "")
 
 
 def _quoted(text: Any) -> str:

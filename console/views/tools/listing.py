@@ -8,7 +8,7 @@ from django.shortcuts import render
 from console.presenters import tools as shown
 from console.tenancy import PageRequest, page
 from fence.core import limits
-from fence.core.guards import is_paused
+from fence.core.guards import applies_to, is_paused
 from fence.core.policy import Declared, Policy
 from fence.core.tool_usage import ToolUsage, suggestions
 from fence.core.types import Verdict
@@ -24,7 +24,7 @@ def tools(request: PageRequest) -> HttpResponse:
     for_every_agent = [pause.tool for pause in pauses if pause.agent_id is None]
     context = {
         "sought": sought,
-        "rows": [_row(request.policy, row, usage) for row, usage in seen if sought.lower() in row.name.lower()],
+        "rows": [_row(request.policy, row, usage) for row, usage in seen if _is_found(row.name, sought)],
         "used": guards.usage(request.tenant.id, request.policy),
         "pauses": pauses,
         "paused": {row.name for row, _ in seen if is_paused(row.name, for_every_agent)},
@@ -33,6 +33,10 @@ def tools(request: PageRequest) -> HttpResponse:
         "warnings": queries.warnings_about(request.tenant.id, request.policy),
     }
     return render(request, "console/tools/list.html", context)
+
+
+def _is_found(name: str, sought: str) -> bool:
+    return sought.lower() in name.lower() or applies_to(sought, name)
 
 
 def _row(policy: Policy, row: SeenTool, usage: ToolUsage) -> dict[str, Any]:

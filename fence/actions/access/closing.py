@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from fence import live
 from fence.actions.access import agents, announcements, members, tokens
+from fence.actions.audit import legal_holds
 from fence.actions.notices import destinations
 from fence.actors import Actor
 from fence.core.types import State
@@ -38,6 +39,7 @@ from fence.models import (
     Finding,
     Invitation,
     LearningProgress,
+    LegalHold,
     Link,
     Member,
     Node,
@@ -76,6 +78,8 @@ KEPT: tuple[type[TenantRow], ...] = (
     Effect, Answer, Claim, Review, Ruling, Finding, Payload,
     # Each goes once it has been mailed.
     Announcement,
+    # A tenant that has one cannot be closed.
+    LegalHold,
 )  # fmt: skip
 
 _ABOUT_CALLS = (EntryKind.VERDICT, EntryKind.OUTCOME, EntryKind.RESOLUTION, EntryKind.DECISION, EntryKind.VOTE)
@@ -92,6 +96,7 @@ def close_tenant(actor: Actor, name: str) -> None:
     actor.require(Role.OWNER, "close the tenant")
     tenant_id = actor.tenant_id
     with transaction_for(tenant_id):
+        legal_holds.require_none(tenant_id)
         tenant = tokens.lock_owners(tenant_id)
         if _as_shown(name) != _as_shown(tenant.name):
             raise invalid("That is not the tenant's name.", "wrong_name")

@@ -109,7 +109,7 @@ def erase_value(actor: Actor, value: str) -> Erased:
         its_own = ledger.filter(Q(thread=found.thread) | Q(thread__isnull=True)).exclude(kind=EntryKind.VERDICT)
         # The calls go last: an erasure that is cut short finds the rest again by them.
         about = [its_own.filter(following), _findings_on(tenant_id, effects), calls]
-        total.update(_erase_from(actor, found.thread, _Content(effects, about, reviews), {"by": "value"}))
+        total.update(_erase_from(actor, found.thread, _Content(effects, about, reviews), {"scope": "value"}))
     return Erased(**total)
 
 

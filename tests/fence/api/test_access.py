@@ -88,6 +88,10 @@ ROUTES = {
     "DELETE /members/{member}": ("owner", None),
     "GET /export": ("auditor", None),
     "POST /erasures": ("owner", lambda t: {"before": "2020-01-01T00:00:00Z"}),
+    "POST /erasures/preview": ("owner", lambda t: {"value": "Bob"}),
+    "GET /legal-holds": ("auditor", None),
+    "POST /legal-holds": ("owner", lambda t: {"thread": t["thread"]}),
+    "DELETE /legal-holds/{hold}": ("owner", None),
     "GET /retention": ("auditor", None),
     "PUT /retention": ("owner", lambda t: {"days": 30}),
     "GET /ledger": ("auditor", None),
@@ -111,7 +115,10 @@ def furnish(owner, agent):
         proposal = Proposal.objects.create(tenant_id=owner.tenant_id, tool="ship", path="batch", role="volatile")
         alert = Alert.objects.create(tenant_id=owner.tenant_id, agent_id=agent.id, kind="high_rate", evidence=[])
     hook = owner.send("POST", "/destinations", {"kind": "webhook", "name": "hook", "address": NOWHERE}).ok()["id"]
+    thread = owner.get("/threads?name=main")["results"][0]["id"]
     return {
+        "thread": thread,
+        "hold": owner.send("POST", "/legal-holds", {"thread": thread}).ok()["id"],
         "destination": hook,
         "alert": str(alert.id),
         "pause": owner.send("POST", "/pauses", {"tool": "drop"}).ok()["id"],
@@ -169,7 +176,9 @@ def test_only_the_right_caller_of_the_right_tenant_gets_through(owner, agent, ro
     if "{" in route:
         assert foreign.refusal == (404, "not_found")
     else:
-        assert not any(str(mark).encode() in foreign.body for mark in (owner.tenant_id, *things.values()))
+        marks = (mark for name, mark in things.items() if name != "thread")  # A thread's id is a small number.
+        assert not any(str(mark).encode() in foreign.body for mark in (owner.tenant_id, *marks))
+        assert route != "POST /legal-holds" or foreign.refusal == (404, "not_found")
     assert owner.entries() == before
 
     allowed = [agent] if needed == "agent" else [holders[role] for role in ROLES[ROLES.index(needed) :]]

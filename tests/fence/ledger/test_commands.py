@@ -43,6 +43,27 @@ def test_the_report_says_that_the_database_was_restored(owner, acrfence, tmp_pat
     assert report.count("restored the database from a backup") == 1
 
 
+def test_the_report_tells_of_holds_erasures_by_value_and_stated_amounts(owner, agent, acrfence, tmp_path):
+    owner.policy(pay={"limits": [{"sum": "amount", "max": 2000}]})
+    owner.decide(agent.ask("pay", {"to": "ann@x.io", "amount": "1.5k"}), "approve", amount=1500).ok()
+    thread = owner.get("/threads")["results"][0]["id"]
+    hold = owner.send("POST", "/legal-holds", {"thread": thread}).ok()
+    owner.send("DELETE", f"/legal-holds/{hold['id']}").ok()
+    owner.send("POST", "/erasures", {"value": "ann@x.io"}).ok()
+    bundle = tmp_path / "bundle"
+    bundle.write_bytes(b"".join(export(owner)))
+
+    status, report = acrfence("verify", bundle, "--key", key_of(owner), "--report", "-")
+
+    acts = [
+        'stating "amount" as 1500',
+        f'placed a legal hold on thread {thread} "main"',
+        f'released a legal hold on thread {thread} "main"',
+        f'payloads of the calls in thread {thread} "main" that held one value',
+    ]
+    assert (status, [act for act in acts if act not in report]) == (0, [])
+
+
 def test_a_cursor_never_overwrites_its_export(owner, live, acrfence, tmp_path):
     path = tmp_path / "events"
     status, said = acrfence("export", "-o", path, "--cursor-file", path, url=live.url, token=owner.token)

@@ -137,7 +137,7 @@ def test_erasing_a_value_takes_the_calls_that_hold_it_and_never_records_it(owner
     assert owner.send("POST", "/erasures", {"value": ADDRESS}).ok() == {"payloads": 8, "effects": 2, "notes": 1}
     assert stored(owner) == ('{"arguments":{"to":["joann@x.io"]}}{"result":null}', 1)
     assert ADDRESS not in b"".join(export(owner)).decode().replace("joann@", "")
-    assert {entry["data"]["by"] for entry in owner.entries("kind=erasure")} == {"value"}
+    assert {entry["data"]["scope"] for entry in owner.entries("kind=erasure")} == {"value"}
     assert agent.ask("mail", {"to": [ADDRESS]})["verdict"] != "execute"
 
 

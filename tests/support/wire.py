@@ -134,7 +134,12 @@ class Agent:
         """`holds` are earlier answers; each step of `path` is written "turn/call"; `at` adds to the position."""
         steps = [dict(zip(("turn", "call"), step.split("/"), strict=True)) for step in path]
         position = {"receipts": [answer["receipt"] for answer in holds], "complete": not blind, "path": steps}
-        call = {"thread": thread, "tool": tool, "arguments": arguments, "position": position | dict(at)}
+        call = {
+            "thread": thread,
+            "tool": tool,
+            "arguments": arguments,
+            "position": position | {"reader": "code"} | dict(at),
+        }
         return {"nonce": secrets.token_urlsafe(12), **call, **extra}
 
     def ask(self, tool, arguments, **options):

@@ -25,15 +25,15 @@ def forked_to_elm(owner, agent):
     return oak, agent.do("ship", ELM, **during("r2"))
 
 
-def test_a_value_set_back_after_a_fork_is_held_and_then_runs(owner, agent):
+def test_a_value_set_back_after_a_fork_is_told_and_then_runs(owner, agent):
     _, elm = forked_to_elm(owner, agent)
 
-    held = agent.ask("ship", OAK, holds=[elm], **during("r3"))
-    owner.decide(held, "approve").ok()
-    again = agent.do("ship", OAK, holds=[elm], **during("r3"))
+    told = agent.ask("ship", OAK, holds=[elm], **during("r3"))
+    again = agent.do("ship", OAK, holds=[told], **during("r3"))
 
-    assert said(held) == "hold superseded"
-    assert agent.ask("ship", OAK, holds=[elm], **during("r3"))["effect"] == again["effect"]
+    assert (said(told), said(again)) == ("confirm repeat", "execute new")
+    redone = agent.ask("ship", OAK, holds=[elm], **during("r3"))
+    assert (said(redone), redone["effect"]) == ("replay same_intent", again["effect"])
 
 
 @pytest.mark.parametrize("request_now", ["r1", "r2"])
@@ -54,56 +54,51 @@ def test_a_fork_for_one_action_does_not_let_another_be_reworded_and_repeated(own
     assert said(agent.ask("refund", refund("A third one"), holds=[second], **now)) == "execute new"
 
 
-def test_a_value_set_back_is_not_retried_under_its_old_key(owner, agent):
+def test_a_value_set_back_is_not_answered_under_its_old_key(owner, agent):
     keyed = {"declared": {"key": "ref"}}
     oak = agent.do("ship", OAK, then="unknown", **during("r1"), **keyed)
     owner.decide(agent.ask("ship", ELM, **during("r2"), **keyed), "approve").ok()
     elm = agent.do("ship", ELM, **during("r2"), **keyed)
 
-    held = agent.ask("ship", OAK, holds=[elm], **during("r3"), **keyed)
+    assert agent.do("ship", OAK, holds=[elm], **during("r3"), **keyed)["settles"] is True
+    told = agent.ask("ship", OAK, holds=[elm], **during("r3"), **keyed)
 
-    assert said(held) == "hold superseded"
-    owner.decide(held, "approve").ok()
-    assert agent.do("ship", OAK, holds=[elm], **during("r3"), **keyed)["key"] != oak["key"]
+    assert said(told) == "confirm repeat"
+    assert agent.do("ship", OAK, holds=[told], **during("r3"), **keyed)["key"] != oak["key"]
 
 
 def test_a_person_can_call_a_superseded_action_the_same(owner, agent):
     oak, elm = forked_to_elm(owner, agent)
 
-    owner.decide(agent.ask("ship", OAK, holds=[elm], **during("r3")), "replay").ok()
+    owner.decide(agent.ask("ship", OAK, holds=[elm], **during("r3", reader=None)), "replay").ok()
 
-    assert agent.ask("ship", OAK, holds=[elm], **during("r3"))["effect"] == oak["effect"]
+    again = agent.ask("ship", OAK, holds=[elm], **during("r3"))
+    assert (said(again), again["effect"]) == ("replay same_intent", oak["effect"])
 
 
 @pytest.mark.parametrize("position", [{}, during("r1")], ids=["no request", "its own request"])
-def test_a_forked_over_action_is_otherwise_replayed(owner, agent, position):
+def test_a_forked_over_action_is_never_replayed_even_on_its_old_branch(owner, agent, position):
     _, elm = forked_to_elm(owner, agent)
 
-    assert said(agent.ask("ship", OAK, holds=[elm], **position)) == "replay same_intent"
+    assert said(agent.ask("ship", OAK, holds=[elm], **position)) == "confirm repeat"
+    assert said(agent.ask("ship", OAK, **position)) == "confirm repeat"
 
 
-def test_a_value_set_back_is_held_also_where_forks_are_ignored(owner, agent):
+def test_a_value_set_back_is_told_also_where_forks_are_ignored(owner, agent):
     owner.policy(ship={"forks": "ignore"})
     agent.do("ship", OAK, **during("r1"))
     elm = agent.do("ship", ELM, **during("r2"))
 
-    assert said(agent.ask("ship", OAK, holds=[elm], **during("r3"))) == "hold superseded"
+    assert said(agent.ask("ship", OAK, holds=[elm], **during("r3"))) == "confirm repeat"
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "expected"),
-    [
-        (OAK, ELM, "hold superseded"),
-        ({"room": "hall", "value": 20}, {"room": "hall", "value": 16}, "hold superseded"),
-        (BOB, EVE | {"amount": 5}, "replay same_intent"),
-    ],
-)
-def test_an_edit_that_swaps_two_values_is_held_but_one_that_swaps_two_payments_is_not(agent, first, second, expected):
+@pytest.mark.parametrize(("first", "second"), [(OAK, ELM), (BOB, EVE)])
+def test_an_edit_that_swaps_two_actions_is_told_of_both(agent, first, second):
     agent.do("act", second, holds=[agent.do("act", first, **during("r1"))], **during("r1"))
 
-    replayed = agent.ask("act", second, **during("edited"))
+    told = agent.ask("act", second, **during("edited"))
 
-    assert said(agent.ask("act", first, holds=[replayed], **during("edited"))) == expected
+    assert said(told) == said(agent.ask("act", first, holds=[told], **during("edited"))) == "confirm repeat"
 
 
 def test_a_rewind_does_not_give_back_a_role_that_was_taken_away(agent):
@@ -111,10 +106,10 @@ def test_a_rewind_does_not_give_back_a_role_that_was_taken_away(agent):
     admin = agent.do("set_role", {"user": "u1", "role": "admin"}, **during("r1"), **declared)
     agent.do("set_role", {"user": "u1", "role": "viewer"}, holds=[admin], **during("r2"), **declared)
 
-    assert said(agent.ask("set_role", {"user": "u1", "role": "admin"}, **during("r1"), **declared)) == "hold superseded"
+    assert said(agent.ask("set_role", {"user": "u1", "role": "admin"}, **during("r1"), **declared)) == "confirm repeat"
 
 
-def test_a_write_is_not_replayed_after_an_older_one_was_retried_over_it(owner, agent):
+def test_a_write_runs_again_after_an_older_one_was_retried_over_it(owner, agent):
     owner.policy(ship={"idempotent": True})
     oak = agent.do("ship", OAK, then="unknown", **during("r1"))
     agent.do("ship", ELM, holds=[oak], **during("r1"))
@@ -122,7 +117,7 @@ def test_a_write_is_not_replayed_after_an_older_one_was_retried_over_it(owner, a
     retried = agent.do("ship", OAK, **during("r1"))
 
     assert said(retried) == "execute safe_retry"
-    assert said(agent.ask("ship", ELM, holds=[retried], **during("r1"))) == "hold superseded"
+    assert said(agent.ask("ship", ELM, holds=[retried], **during("r1"))) == "execute safe_retry"
 
 
 def test_policy_wins_over_a_declaration(owner, agent):
@@ -133,7 +128,7 @@ def test_policy_wins_over_a_declaration(owner, agent):
 
     assert open_twice("declared") == "execute new"
     owner.policy(valve={"idempotent": False})
-    assert open_twice("overruled") == "replay same_intent"
+    assert open_twice("overruled") == "confirm repeat"
 
 
 def test_a_success_that_the_model_sees_stands_for_its_lost_receipt(agent):
@@ -176,13 +171,12 @@ def test_a_dropped_effect_stays_forgotten_under_the_next_receipt(agent):
     assert agent.ask("pay", EVE, holds=[replayed])["effect"] == eve["effect"]
 
 
-def test_a_hidden_effect_is_replayed_unless_the_model_sees_a_later_one(agent):
+def test_a_hidden_effect_is_told_of_and_is_no_rewind(agent):
     oak = agent.do("ship", OAK)
     elm = agent.do("ship", ELM, holds=[oak])
-    hidden = {"hidden": [oak["effect"]]}
+    hidden = {"hidden": [oak["effect"]], "reader": "model"}
 
-    assert said(agent.ask("ship", OAK, holds=[elm], at=hidden | {"overtaken": [oak["effect"]]})) == "hold superseded"
-    assert said(agent.ask("ship", OAK, holds=[elm], at=hidden)) == "replay same_intent"
+    assert said(agent.ask("ship", OAK, holds=[elm], at=hidden)) == "confirm repeat"
     assert said(agent.ask("pay", BOB, holds=[elm], at=hidden)) == "execute new"
 
 
@@ -215,39 +209,39 @@ def test_calls_inside_a_deliberate_repeat_run_again_after_a_replay(agent, blind)
     assert said(agent.ask("pay", BOB, holds=[replayed], path=["t3/c", "s2/c"], blind=blind)) == "execute new"
 
 
-def through(connection, *holds):
-    return {"blind": True, "holds": holds, "at": {"connection": connection}}
+def through(connection, told=None):
+    """As the plain proxy asks."""
+    return {"blind": True, "at": {"block": connection, "reader": "model"}, "repeat": told["repeat"] if told else ""}
 
 
-def test_a_connection_confirms_a_repeat_once_however_often_it_repeated(owner, agent):
+def test_a_proxys_client_confirms_a_repeat_once_however_often_it_repeated(owner, agent):
     agent.do("run", {"command": "make"}, result="built", **through("c1"))
     for _ in range(3):
         asked = agent.ask("run", {"command": "make"}, **through("c1"))
         assert (said(asked), asked["result"]) == ("confirm repeat", "built")
         agent.do("run", {"command": "make"}, result="built", **through("c1", asked))
 
-    assert said(agent.ask("run", {"command": "make"}, **through("c2"))) == "replay same_intent"
+    assert said(agent.ask("run", {"command": "make"}, **through("c2"))) == "confirm repeat"
     assert owner.get("/reviews")["results"] == []
 
 
 @pytest.mark.parametrize(("outcome", "then"), [("unknown", "hold outcome_unknown"), (None, "wait in_flight")])
 def test_a_repeat_in_doubt_does_not_bring_back_the_first_success(agent, outcome, then):
-    def make(*holds):
-        return agent.ask("run", {"command": "make"}, **through("c1", *holds))
+    def make(told=None):
+        return agent.ask("run", {"command": "make"}, **through("c1", told))
 
     agent.report(make()).ok()
-    second = make(make())
+    told = make()
+    second = make(told)
     if outcome:
         agent.report(second, outcome).ok()
 
-    asked = make()
-
-    assert (said(asked), said(make(asked))) == ("confirm repeat", then)
+    assert said(make()) == said(make(told)) == then
 
 
-def test_after_a_declared_restore_a_connection_gets_each_run_back_and_then_confirms(agent):
-    def make(*holds):
-        return agent.ask("run", {"command": "make"}, **through("c1", *holds))
+def test_after_a_declared_restore_a_proxys_client_gets_each_run_back_and_then_confirms(agent):
+    def make():
+        return agent.ask("run", {"command": "make"}, **through("c1"))
 
     runs = [agent.do("run", {"command": "make"}, **through("c1"))]
     runs.append(agent.do("run", {"command": "make"}, **through("c1", make())))
@@ -259,38 +253,26 @@ def test_after_a_declared_restore_a_connection_gets_each_run_back_and_then_confi
     assert [answer["effect"] for answer in answers[:2]] == [run["effect"] for run in runs]
 
 
-def test_a_connection_confirms_a_possible_repeat_with_no_review(agent):
+def test_a_proxys_client_confirms_a_possible_repeat_with_no_review(agent):
     agent.do("mail", {"to": "Bob", "body": "Your table is booked."}, **through("c1"))
     reworded = {"to": "Bob", "body": "We have booked your table."}
 
-    asked = agent.ask("mail", reworded, **through("c1"))
+    asked = agent.ask("mail", reworded, **through("c2"))
 
     assert (said(asked), "review" in asked) == ("confirm repeat", False)
-    assert said(agent.ask("mail", reworded, **through("c2"))) == "hold unsure"
-    assert said(agent.ask("mail", reworded, **through("c1", asked))) == "execute new"
+    assert said(agent.ask("mail", reworded, **through("c2", asked))) == "execute new"
 
 
-def test_what_looks_like_a_restored_retry_is_replayed_to_the_same_connection(agent):
-    agent.do("pay", BOB | {"approval_token": "a" * 24}, **through("c1"))
+def test_a_notice_about_a_repeat_does_not_let_its_one_time_credential_be_used_again(agent):
+    call = BOB | {"approval_token": "a" * 24}
+    agent.do("pay", call, **through("c1"))
 
-    assert said(agent.ask("pay", BOB | {"approval_token": "a" * 24}, **through("c1"))) == "replay same_intent"
-    assert said(agent.ask("pay", BOB | {"approval_token": "b" * 24}, **through("c1"))) == "confirm repeat"
+    told = agent.ask("pay", call, **through("c1"))
 
-
-def test_a_blind_caller_without_a_connection_replays_its_repeats_one_by_one(agent):
-    first = agent.do("pay", BOB, blind=True)
-    second = agent.do("pay", BOB, blind=True, holds=[first])
-
-    replayed = agent.ask("pay", BOB, blind=True)
-
-    assert agent.ask("pay", BOB, blind=True, holds=[replayed])["effect"] == second["effect"]
-
-
-def test_a_confirmation_sent_twice_is_still_a_confirmation(agent):
-    agent.do("run", {"command": "make"}, **through("c1"))
-    body = agent.body("run", {"command": "make"}, **through("c1"))
-
-    assert [said(agent.send("POST", "/calls", body).ok()) for _ in range(2)] == ["confirm repeat"] * 2
+    assert (said(told), said(agent.ask("pay", call, **through("c1", told)))) == (
+        "confirm repeat",
+        "block credential_reuse",
+    )
 
 
 def test_a_token_that_may_name_the_target_is_doubted_unless_the_effect_is_forgotten(agent):

@@ -54,10 +54,39 @@ def test_a_lapsed_lease_is_unknown_and_a_late_report_settles_it(owner, agent, sw
 
     held = agent.ask("pay", RENT)
     assert said(held) == "hold outcome_unknown"
-    assert heartbeat(agent, first).refusal == (409, "lease_lapsed")
     assert agent.report(first, result="paid").ok()["state"] == "committed"
     assert owner.get(f"/reviews/{held['review']}")["state"] == "closed"
     assert agent.ask("pay", RENT)["result"] == "paid"
+
+
+@pytest.mark.parametrize("swept", [False, True])
+def test_a_late_heartbeat_takes_the_lease_back(owner, agent, swept):
+    first = agent.ask("pay", RENT)
+    lapse(owner)
+    if swept:
+        lapse_leases()
+    held = agent.ask("pay", RENT)
+
+    heartbeat(agent, first).ok()
+
+    assert said(agent.ask("pay", RENT)) == "wait in_flight"
+    assert owner.get(f"/reviews/{held['review']}")["state"] == "closed"
+    assert [entry["data"]["source"] for entry in owner.entries("kind=resolution")] == ["heartbeat"]
+
+
+@pytest.mark.parametrize("since", ["failed", "committed", "retried", "reported"])
+def test_a_late_heartbeat_is_refused_once_the_attempt_is_over(owner, agent, since):
+    owner.policy(pay={"retry_safe": True})
+    first = agent.ask("pay", RENT)
+    lapse(owner)
+    if since == "retried":
+        agent.ask("pay", RENT)
+    elif since == "reported":
+        agent.report(first, "unknown").ok()
+    else:
+        owner.resolve(first, since).ok()
+
+    assert heartbeat(agent, first).refusal == (409, "lease_lapsed")
 
 
 def test_a_real_worker_sweeps_leases_and_reviews(start_server):

@@ -1,8 +1,7 @@
-"""A crash or an error needs no person: harmless errors, keys, checks, catch-up, and reviews that close themselves."""
+"""A crash or an error needs no person: harmless errors, keys, checks, and reviews that close themselves."""
 
 import pytest
 
-from fence.core import limits
 from fence.db.scope import acting_for
 from fence.ledger.entries import payloads
 from fence.models import Effect
@@ -27,7 +26,9 @@ KEYED, CHECKED = {"declared": {"key": "ref"}}, {"declared": {"check": True, "set
         ({"errors": "refusals"}, {"cause": {"status": 400, "message": "Bad timeout"}}, "failed"),
         ({"errors": "failed"}, {}, "failed"),
         ({"errors": "failed"}, {"cause": {"type": "ReadTimeout"}}, "unknown"),
-        ({"errors": "failed"}, {"context": {"exception": "TimeoutError"}}, "unknown"),
+        ({"errors": "failed"}, {"cause": {"status": 429, "writes": {"lost": 1, "refused": 1}}}, "unknown"),
+        ({"errors": "refusals"}, {"cause": {"status": 404, "writes": {"accepted": 1}}}, "unknown"),
+        ({"errors": "failed"}, {"cause": {"type": "OperationalError", "rolled_back": True}}, "failed"),
         ({"errors": "failed"}, {"cause": {"status": 502}}, "unknown"),
         ({"errors": "failed"}, {"cause": {"message": "The request timed out."}}, "unknown"),
         ({"errors": "failed"}, {"cause": {"message": "No such file: timeout.py"}}, "failed"),
@@ -166,82 +167,6 @@ def test_policy_can_forbid_checks_and_no_other_agent_may_check(owner, agent):
 
     assert ("review" in held, "attempt" in held) == (True, False)
     assert check(agent, attempt, False).refusal == (403, "checks_forbidden")
-
-
-def missed(agent, at=(), **wanted):
-    position = {"receipts": [], "complete": True, **dict(at)}
-    return agent.send("POST", "/catch-ups", {"thread": "main", "position": position, **wanted}).ok()
-
-
-def catch_up(agent, effect, **options):
-    return agent.send("POST", "/calls", agent.body("pay", {}, catch_up=effect["effect"], **options))
-
-
-def test_a_caller_is_caught_up_in_order_and_carries_on_with_no_review(owner, agent):
-    secret = {"approval_token": "a" * 24}
-    bob = agent.do("pay", BOB | secret, result="paid Bob", at={"request": "r1"})
-    agent.do("pay", EVE, holds=[bob], then="unknown", at={"request": "r1"})
-    held = agent.ask("pay", KIM)
-
-    first, second = missed(agent, requests=["r1"])["effects"]
-    paid = catch_up(agent, first).ok()
-    doubted = catch_up(agent, second, holds=[paid]).ok()
-
-    assert (said(paid), paid["result"], paid["arguments"]["to"]) == ("replay caught_up", "paid Bob", "Bob")
-    assert paid["arguments"]["approval_token"].startswith("[secret:")
-    assert (doubted["state"], "result" in doubted) == ("unknown", False)
-    assert said(agent.ask("pay", EVE, holds=[doubted])) == "hold outcome_unknown"
-    assert said(agent.ask("pay", KIM | secret, holds=[doubted])) == "block credential_reuse"
-    assert said(agent.ask("pay", KIM, holds=[doubted])) == "execute new"
-    assert owner.get(f"/reviews/{held['review']}")["state"] == "closed"
-    dry_run = owner.send("POST", "/policy/dry-run", {"tools": {}}).ok()
-    assert (dry_run["skipped"], dry_run["changes"]) == (0, [])
-
-
-def test_only_effects_that_the_model_wrote_for_a_request_in_its_input_are_listed(agent):
-    bob = agent.do("pay", BOB, path=["t1/c"], at={"request": "r1", "mark": "m"})
-    inner = agent.do("pay", KIM, holds=[bob], path=["t1/c", "s/c"], at={"request": "r1", "mark": "n"})
-    node = agent.do("pay", EVE, holds=[inner], at={"request": "r1"})
-    agent.do("mail", EVE, holds=[node], at={"request": "edited", "mark": "o"})
-
-    assert [e["effect"] for e in missed(agent, requests=["r1"], marked=True)["effects"]] == [bob["effect"]]
-    assert len(missed(agent)["effects"]) == 3
-
-
-def test_a_superseded_effect_is_left_out(agent):
-    first = agent.do("set_role", {"role": "admin"}, at={"request": "r1"})
-    agent.do("set_role", {"role": "viewer"}, holds=[first], at={"request": "r2"})
-    wanted = {"at": {"request": "r1"}, "requests": ["r1"]}
-
-    assert len(missed(agent, **wanted)["effects"]) == 1
-    assert missed(agent, **wanted, idempotent=["set_*"])["effects"] == []
-
-
-def test_forks_deny_and_observe_mode_switch_catch_up_off(owner, agent):
-    bob = agent.do("pay", BOB)
-    watched = owner.agent(observe=True)
-    watched.do("mail", BOB)
-    owner.policy(pay={"forks": "deny"})
-
-    assert missed(agent)["effects"] == missed(watched)["effects"] == []
-    assert catch_up(agent, bob).refusal == (409, "not_missed")
-    assert len(missed(agent, any_rule=True)["effects"]) == 1
-
-
-def test_a_running_or_foreign_effect_cannot_be_caught_up(owner, agent):
-    running, foreign = agent.ask("pay", BOB), owner.agent().do("pay", BOB)
-
-    assert [effect["state"] for effect in missed(agent)["effects"]] == ["running"]
-    assert catch_up(agent, running).refusal == catch_up(agent, foreign).refusal == (409, "not_missed")
-
-
-def test_what_does_not_fit_stays_forgotten(agent):
-    large = agent.do("pay", BOB, result="x" * limits.CATCH_UP_BYTES)
-    small = agent.do("pay", EVE, holds=[large])
-
-    listed = missed(agent)
-
-    assert ([effect["effect"] for effect in listed["effects"]], listed["more"]) == ([small["effect"]], True)
 
 
 def test_under_forks_caller_only_a_named_user_may_fork(owner, agent):

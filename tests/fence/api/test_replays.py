@@ -5,20 +5,13 @@ from decimal import Decimal
 from uuid import uuid4
 
 import pytest
-from django.db.models import F
 
-from fence.db.scope import acting_for
-from fence.models import Effect
+from tests.fence.api.callers import age
 from tests.support.wire import said
 
 
 def pay(to="Bob", amount=500):
     return {"to": to, "amount": amount, "ref": str(uuid4())}
-
-
-def age(owner, **span):
-    with acting_for(owner.tenant_id):
-        Effect.objects.of(owner.tenant_id).update(started=F("started") - timedelta(**span))
 
 
 def test_a_restored_agent_gets_the_recorded_result(agent):
@@ -136,11 +129,11 @@ def test_a_copy_is_decided_with_its_original_and_then_both_carry_on(agent):
     assert agent.ask("ship", {"order_id": "O-3"}, holds=[original])["effect"] == copied["effect"]
 
 
-def test_a_blind_caller_gets_replays_and_repeats_by_receipt(agent):
+def test_a_blind_caller_is_told_of_a_repeat_and_makes_it_by_receipt(agent):
     first = agent.do("transfer", pay(), blind=True)
     agent.do("transfer", pay("Eve"), blind=True)
 
-    assert said(agent.ask("transfer", pay(), blind=True)) == "replay same_intent"
+    assert said(agent.ask("transfer", pay(), blind=True)) == "confirm repeat"
     assert said(agent.ask("transfer", pay(), blind=True, holds=[first])) == "execute new"
 
 
@@ -198,7 +191,7 @@ def test_a_policy_edit_applies_to_earlier_effects(owner, agent):
     agent.do("ship", {"order_id": "O-1", "batch": 17}, blind=True)
     owner.policy(ship={"volatile": ["batch"]})
 
-    assert said(agent.ask("ship", {"order_id": "O-1", "batch": 18}, blind=True)) == "replay same_intent"
+    assert said(agent.ask("ship", {"order_id": "O-1", "batch": 18}, blind=True)) == "confirm repeat"
 
 
 def test_observe_mode_lets_everything_run_and_records_what_it_would_have_stopped(owner):

@@ -28,6 +28,8 @@ def _agents_share(environ: dict[str, Any]) -> Share:
 
 def _pages_share(environ: dict[str, Any]) -> Share:
     """Only the database knows the tenant of a token or a session, so each of those has a share of its own."""
+    if environ["PATH_INFO"].startswith("/slack/"):  # Slack gives a click 3 seconds, and sends neither.
+        return Share(environ["PATH_INFO"])
     authorization = environ.get("HTTP_AUTHORIZATION", "")
     return Share(claimed_owner(authorization) or authorization or environ.get("HTTP_COOKIE"))
 

@@ -44,6 +44,9 @@ ACRFENCE_ANALYZER_DAILY_BUDGET = env.integer("ACRFENCE_ANALYZER_DAILY_BUDGET", 1
 ACRFENCE_ANALYZER_TIMEOUT_SECONDS = env.integer("ACRFENCE_ANALYZER_TIMEOUT_SECONDS", 25, most=3_600)
 ACRFENCE_ANALYSIS_SECONDS = env.integer("ACRFENCE_ANALYSIS_SECONDS", 90, most=3_600)
 ACRFENCE_OUTBOUND_ALLOW = analyzer.outbound_allow()
+ACRFENCE_SLACK_URL = env.origin("ACRFENCE_SLACK_URL", "https://slack.com")
+# Named here because it draws a review with the console's presenters, which `fence` may not import.
+SLACK_APP_SENDER = "console.slack.sending.send"
 
 # Processes, database, queue and live events
 

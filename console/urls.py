@@ -5,6 +5,8 @@ from django.views.generic import RedirectView
 
 from console.accounts import provider
 from console.accounts import views as accounts
+from console.slack import endpoint as slack_endpoint
+from console.slack import page as slack_page
 from console.views import alerts, batches, inbox, ledger, members, overview, pauses, presence, tenants, threads
 from console.views.tools import listing, tool
 from fence.models import Agent, Alert, Effect, Entry, PolicyVersion, Review, SeenTool, Thread
@@ -36,6 +38,8 @@ _OF_A_TENANT: list[URLPattern | URLResolver] = [
     path("invitations/<uuid:key>/withdrawal", members.withdraw, name="withdraw"),
     path("leave", members.leave, name="leave"),
     path("announcements/dismissal", members.dismiss, name="dismiss"),
+    path("settings/slack", slack_page.slack, name="slack"),
+    path("settings/slack/change", slack_page.change, name="slack_change"),
     path("", include("console.views.settings.urls")),
 ]
 # Notices and the docs link to these pages without a tenant. Where the address names a row, the row gives the tenant.
@@ -57,6 +61,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     re_path(r"^t/(?P<tenant_id>[0-9a-f-]{36})/?$", RedirectView.as_view(url="/t/%(tenant_id)s/inbox")),
     path("t/<uuid:tenant_id>/", include(_OF_A_TENANT)),
     *(path(route, tenants.short_link, {"model": model}) for route, model in _SHORT_LINKS.items()),
+    path("slack/<uuid:tenant_id>", slack_endpoint.receive),
     path("join", tenants.join),
     path("tenants", tenants.tenants),
     path("accounts/claim", accounts.claim),

@@ -15,6 +15,7 @@ class Actor:
     name: str
     role: Role
     holder: str  # equal for a person and every token that traces back to them
+    slack_user: str = ""  # "WORKSPACE/USER", if the person acts through Slack
 
     @classmethod
     def of_member(cls, member: Member) -> "Actor":

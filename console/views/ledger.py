@@ -99,7 +99,7 @@ def _described(entry: Entry, agents: Mapping[UUID, str]) -> dict[str, str]:
     detail = next(filter(None, said), words.DETAILS.get(entry.reason, entry.reason))
     how = words.SOURCES.get(data.get("source", "")) or words.CLOSED.get(data.get("because", ""), "").lower()
     detail = ", ".join(filter(None, (str(detail), how)))
-    actor = record["actor"]["name"]
+    actor = record["actor"]["name"] + ", through Slack" * (data.get("via") == "slack")
     named = data.get("name") or (f"version {data['version']}" if "version" in data else "")
     if entry.kind == EntryKind.PAUSE:
         named = "for " * bool(entry.tool) + (agents[entry.agent_id] if entry.agent_id else "every agent")

@@ -124,10 +124,16 @@ def _lock(tenant_id: UUID, review_id: str | UUID, choice: Choice) -> tuple[Revie
         _check_undecided(seen)
         doubtful = effects.filter(UNKNOWN_NOW, id=_chosen_effect(seen, choice.effect).id).first()
     review = reviews.select_for_update().get(id=seen.id)
-    _check_undecided(review)
-    if not choice.fingerprint == seen.fingerprint == review.fingerprint:
-        raise conflict("stale_review", "The review has changed since you read it. Read it again, then decide.")
+    check_current(review, choice.fingerprint)
+    check_current(review, seen.fingerprint)
     return review, doubtful
+
+
+def check_current(review: Review, fingerprint: str) -> None:
+    """Refuses a review that has ended, or that no longer shows what had this fingerprint."""
+    _check_undecided(review)
+    if fingerprint != review.fingerprint:
+        raise conflict("stale_review", "The review has changed since you read it. Read it again, then decide.")
 
 
 def _check_undecided(review: Review) -> None:

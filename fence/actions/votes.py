@@ -8,6 +8,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from fence.actions.access import announcements, tokens
+from fence.actions.notices import owing
 from fence.actors import Actor
 from fence.core import limits
 from fence.db.scope import transaction_for
@@ -15,7 +16,7 @@ from fence.errors import Refused, conflict, invalid
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
 from fence.models import Review, Role, Tenant, Vote
-from fence.queries import approvers
+from fence.queries import approvers, inbox
 from fence.store.claims import masked
 
 MOST_WAIVED_AT_ONCE = 100
@@ -44,6 +45,8 @@ def agreed(actor: Actor, subject: str, about: dict[str, Any], note: str, role: R
     if holders:
         return True
     entries.append(actor, EntryKind.VOTE, about, {"note": masked(tenant_id, note)})
+    if not about.get("review"):  # A vote on the effect's own page also half approves the reviews that ask about it.
+        owing.update_slack(tenant_id, inbox.reviews_asking_about(tenant_id, row_id))
     return False
 
 

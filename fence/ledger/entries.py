@@ -56,6 +56,8 @@ def stage(batch: Batch, actor: Actor | Attested, draft: Draft) -> UUID:
         raise RuntimeError("An entry must be written in the transaction of the change that it records.")
     tenant_id, entry_id, at = actor.tenant_id, draft.id or new_id(draft.at), datetime.fromtimestamp(draft.at, UTC)
     data = {key: str(item) if isinstance(item, UUID) else item for key, item in draft.data.items() if item is not None}
+    if isinstance(actor, Actor) and actor.slack_user:
+        data |= {"via": "slack", "slack_user": actor.slack_user}
     record = {
         "v": chain.FORMAT_VERSION,
         "id": str(entry_id),

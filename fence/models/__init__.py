@@ -6,7 +6,7 @@ from fence.models.guards import Charge, Fill, Pause, Uncounted
 from fence.models.invitations import Invitation
 from fence.models.learning import AgentBaseline, Alert, LearningProgress, SeenTool
 from fence.models.ledger import Entry, Link, Payload, Unsealed
-from fence.models.notices import Delivery, Destination
+from fence.models.notices import Delivery, Destination, SlackLink
 from fence.models.policies import PolicyVersion
 from fence.models.reviews import Review, Ruling, Vote
 from fence.models.tenants import Agent, AgentKey, Member, Role, Tenant, Token
@@ -44,6 +44,7 @@ __all__ = [
     "Role",
     "Ruling",
     "SeenTool",
+    "SlackLink",
     "Tally",
     "Tenant",
     "Thread",

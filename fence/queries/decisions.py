@@ -36,6 +36,7 @@ class Word:
     note: str  # empty once erased
     by_agent: bool  # an agent forked, as policy let it
     user: str  # the application's own user who agreed to that, as the agent named them
+    slack_user: str  # the Slack account that clicked; empty if it was said elsewhere
 
 
 @dataclass(frozen=True)
@@ -147,5 +148,6 @@ def _words(tenant_id: UUID, rows: QuerySet[Entry]) -> list[Word]:
         data, actor = record["data"], record["actor"]
         forked = actor["type"] == "agent", data.get("by", "")
         about = entry.id, entry.review_id, entry.effect_id
-        words.append(Word(*about, data.get("decision", ""), actor["name"], entry.at, note, *forked))
+        slack_user = data.get("slack_user", "")
+        words.append(Word(*about, data.get("decision", ""), actor["name"], entry.at, note, *forked, slack_user))
     return words

@@ -81,6 +81,13 @@ def doubted_by(tenant_id: UUID, asking: list[Review]) -> dict[UUID, Effect]:
     return {key: found[slot] for key, slot in slots.items()}
 
 
+def reviews_asking_about(tenant_id: UUID, effect_id: UUID) -> list[UUID]:
+    """The undecided reviews that ask whether this effect happened."""
+    slot = Effect.objects.of(tenant_id).values_list("slot", flat=True).get(id=effect_id)
+    asking = Review.objects.of(tenant_id).filter(state__in=UNDECIDED, reason=Reason.OUTCOME_UNKNOWN, slots__0=slot)
+    return list(asking.values_list("id", flat=True))
+
+
 def votes(tenant_id: UUID, subjects: Iterable[str], role: Role) -> list[Vote]:
     return list(approvers.standing_votes(tenant_id, role).filter(subject__in=subjects))
 

@@ -63,5 +63,6 @@ def destinations(tenant_id: UUID) -> QuerySet[Destination]:
     """
     ended = Q(in_hand=False, attempts__gt=0) | Q(attempts__gt=1)
     tried = Delivery.objects.of(tenant_id).filter(ended, destination=OuterRef("id"))
+    tried = tried.exclude(event__in=Delivery.FOLLOW_UPS)  # One may fail only because its message was deleted.
     last = Subquery(tried.order_by("-attempted").values("state")[:1])
     return Destination.objects.of(tenant_id).annotate(last=last).order_by("id")

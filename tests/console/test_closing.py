@@ -22,6 +22,7 @@ from fence.models import (
     Fill,
     Payload,
     Proposal,
+    SlackLink,
     Uncounted,
     Vote,
 )
@@ -127,6 +128,7 @@ def fill(team, receiver):
     with acting_for(team.id):
         own = {"tenant_id": team.id}
         Delivery.objects.create(**own, destination_id=hook.ok()["id"], event="destination.test", state="delivered")
+        SlackLink.objects.create(**own, destination_id=hook.ok()["id"], member=owner.member)
         AnalyzerSettings.objects.create(**own, mode="off")
         AnalyzerUsage.objects.create(**own, day="2026-01-01", own=True, requests=1)
         Proposal.objects.create(**own, tool="transfer", path="memo", role="text")

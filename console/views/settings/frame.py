@@ -18,6 +18,7 @@ _TABS = {
     "policy": "Policy",
     "analyzer": "Analyzer",
     "notices": "Notices",
+    "slack": "Slack",
     "erasure": "Erasure",
     "tenant": "Tenant",
 }

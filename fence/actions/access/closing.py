@@ -51,6 +51,7 @@ from fence.models import (
     Role,
     Ruling,
     SeenTool,
+    SlackLink,
     Tally,
     Tenant,
     Thread,
@@ -63,7 +64,7 @@ from fence.models.base import TenantRow
 from fence.queries import setup
 
 # What becomes of each of a closed tenant's tables. A test fails for a table that is in none of these three.
-EMPTIED_AT_ONCE: tuple[type[TenantRow], ...] = (Member, Invitation, Destination, Delivery, AnalyzerSettings)
+EMPTIED_AT_ONCE: tuple[type[TenantRow], ...] = (Member, Invitation, Destination, Delivery, SlackLink, AnalyzerSettings)
 # Workers may still be writing these when the tenant closes. Each needs an index that starts with the tenant.
 EMPTIED_BY_SWEEP: tuple[type[TenantRow], ...] = (
     Proposal, AnalyzerUsage, Vote, Pause, Charge, Fill, Uncounted,

@@ -12,6 +12,7 @@ from uuid import UUID
 from django.conf import settings
 from django.db import connection
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from fence import outbound
 from fence.actions import jobs
@@ -40,12 +41,14 @@ _PRUNED_ROWS = 5_000
 
 
 @dataclass(frozen=True)
-class _Result:
+class Result:
     detail: str
     delivered: bool = False
     final: bool = False  # another attempt would end the same way
+    dropped: bool = False  # there was nothing to send
     gone: bool = False  # the destination wants no more
     wait: float = 0  # seconds that the receiver asked for
+    posted: dict[str, str] | None = None  # see `Delivery.posted`
 
 
 def send_due(tenant_id: UUID) -> None:
@@ -110,6 +113,11 @@ def _still_owed(delivery: Delivery) -> bool:
     if delivery.attempts >= _most_attempts(delivery):
         delivery.state, delivery.detail = _State.FAILED, "The worker stopped during the last attempt."
         return False
+    if delivery.event == _Event.UPDATE and _has_later_update(delivery):
+        delivery.state, delivery.detail = _State.DROPPED, "A later update covers it."
+        return False
+    if delivery.event in Delivery.FOLLOW_UPS:
+        return True
     if delivery.destination.paused:
         delivery.state, delivery.detail = _State.DROPPED, "The destination was paused."
         return False
@@ -124,8 +132,14 @@ def _still_owed(delivery: Delivery) -> bool:
     return bool(count)
 
 
+def _has_later_update(delivery: Delivery) -> bool:
+    pending = Delivery.objects.of(delivery.tenant_id).filter(state=_State.PENDING, event=_Event.UPDATE)
+    return pending.filter(review_id=delivery.review_id, data=delivery.data, id__gt=delivery.id).exists()
+
+
 def _most_attempts(delivery: Delivery) -> int:
-    return 1 if delivery.event == _Event.TEST else len(_BACKOFF) + 1
+    """Whoever clicked has left by the time of a fourth attempt at the reply."""
+    return {_Event.TEST: 1, _Event.REPLY: 3}.get(_Event(delivery.event), len(_BACKOFF) + 1)
 
 
 def _lease(delivery: Delivery, now: datetime) -> None:
@@ -134,17 +148,22 @@ def _lease(delivery: Delivery, now: datetime) -> None:
     delivery.save()
 
 
-def _send(delivery: Delivery) -> _Result:
+def _send(delivery: Delivery) -> Result:
     notice = formats.Notice(delivery.id, str(delivery.event), delivery.created, delivery.data)
     with acting_for(delivery.tenant_id):
+        if delivery.destination.kind == Destination.Kind.SLACK_APP:
+            result: Result = import_string(settings.SLACK_APP_SENDER)(delivery, notice)
+            return result
         send = _mail if delivery.destination.kind == Destination.Kind.EMAIL else _post
         return send(delivery.destination, notice)
 
 
-def _record(delivery: Delivery, result: _Result) -> None:
+def _record(delivery: Delivery, result: Result) -> None:
     tenant_id, delivery.detail = delivery.tenant_id, result.detail
     if result.delivered:
         delivery.state = _State.DELIVERED
+    elif result.dropped:
+        delivery.state = _State.DROPPED
     elif result.final or result.gone or delivery.attempts >= _most_attempts(delivery):
         delivery.state = _State.FAILED
     else:
@@ -156,15 +175,15 @@ def _record(delivery: Delivery, result: _Result) -> None:
         # A worker that outlived its lease leaves the row to the one that took over, and a pause ends the retries.
         mine = Delivery.objects.of(tenant_id).filter(id=delivery.id, attempts=delivery.attempts)
         mine = mine if result.delivered else mine.filter(state=_State.PENDING)
-        mine.update(state=delivery.state, due=delivery.due, detail=delivery.detail, in_hand=False)
+        mine.update(state=delivery.state, due=delivery.due, detail=delivery.detail, in_hand=False, posted=result.posted)
         if result.gone:
             destinations.set_paused(Actor.system(tenant_id, "fence"), delivery.destination_id, True)
 
 
-_LOOP = jobs.Loop(_send, _record, _Result("The fence failed to send it. The operator's log has the cause."))
+_LOOP = jobs.Loop(_send, _record, Result("The fence failed to send it. The operator's log has the cause."))
 
 
-def _post(destination: Destination, notice: formats.Notice) -> _Result:
+def _post(destination: Destination, notice: formats.Notice) -> Result:
     url, headers = destinations.address_of(destination), {"Content-Type": "application/json"}
     if destination.kind == Destination.Kind.SLACK:
         body = formats.slack_body(notice)
@@ -175,16 +194,16 @@ def _post(destination: Destination, notice: formats.Notice) -> _Result:
     try:
         reply = outbound.for_tenants().post(url, body, headers, seconds=_REQUEST_SECONDS, most_bytes=0)
     except outbound.OutboundError as error:
-        return _Result(str(error))
+        return Result(str(error))
     if reply.status == 410:
-        return _Result("HTTP 410: the receiver wants no more, so the destination was paused.", gone=True)
+        return Result("HTTP 410: the receiver wants no more, so the destination was paused.", gone=True)
     if 300 <= reply.status < 400:
-        return _Result(f"HTTP {reply.status}: redirects are not followed. Add the final URL instead.")
-    wait = _seconds_until(reply.headers.get("retry-after", ""))
-    return _Result(f"HTTP {reply.status}.", delivered=200 <= reply.status < 300, wait=wait)
+        return Result(f"HTTP {reply.status}: redirects are not followed. Add the final URL instead.")
+    wait = seconds_until(reply.headers.get("retry-after", ""))
+    return Result(f"HTTP {reply.status}.", delivered=200 <= reply.status < 300, wait=wait)
 
 
-def _seconds_until(retry_after: str) -> float:
+def seconds_until(retry_after: str) -> float:
     try:
         if retry_after.isdecimal():
             return int(retry_after)
@@ -193,12 +212,12 @@ def _seconds_until(retry_after: str) -> float:
         return 0
 
 
-def _mail(destination: Destination, notice: formats.Notice) -> _Result:
+def _mail(destination: Destination, notice: formats.Notice) -> Result:
     address, site = destinations.address_of(destination), settings.ACRFENCE_PUBLIC_URL
     if not settings.EMAIL_HOST:
-        return _Result("This server sends no mail. Its operator can set ACRFENCE_SMTP_HOST.", final=True)
+        return Result("This server sends no mail. Its operator can set ACRFENCE_SMTP_HOST.", final=True)
     if address not in destinations.mailable(destination.tenant_id):
-        return _Result("This is no longer a member's confirmed address, so the destination was paused.", gone=True)
+        return Result("This is no longer a member's confirmed address, so the destination was paused.", gone=True)
     settings_url = f"{site}/t/{destination.tenant_id}/settings/notices"
     message = formats.mail(notice, address, settings_url, str(urlsplit(site).hostname))
     connection.close()
@@ -206,8 +225,8 @@ def _mail(destination: Destination, notice: formats.Notice) -> _Result:
         message.send()
     except smtplib.SMTPRecipientsRefused as error:
         code = next(iter(error.recipients.values()))[0]
-        return _Result(f"SMTP {code}: the mail server refused the address.", final=code >= 500)
+        return Result(f"SMTP {code}: the mail server refused the address.", final=code >= 500)
     except OSError as error:
         log.warning("Notice %s was not taken by the mail server: %s", notice.id, error)
-        return _Result("The mail server did not take it. The operator's log has the cause.")
-    return _Result("Accepted by the mail server.", delivered=True)
+        return Result("The mail server did not take it. The operator's log has the cause.")
+    return Result("Accepted by the mail server.", delivered=True)

@@ -26,6 +26,8 @@ from fence.queries import listings
 from fence.vault import vault_of
 
 _Kind = Destination.Kind
+# The kinds that an address is enough for. A Slack app is connected by `console.slack`.
+BY_ADDRESS = [_Kind.WEBHOOK.value, _Kind.SLACK.value, _Kind.EMAIL.value]
 _OLD_SECRET_SIGNS = timedelta(hours=24)
 
 
@@ -43,6 +45,13 @@ def add_destination(actor: Actor, kind: str, name: str, address: str) -> WithSec
     address = _checked(tenant_id, kind, address)
     destination.address = vault_of(tenant_id).encrypt(address.encode(), "destination", destination.id)
     secret = _new_secret(destination) if kind == _Kind.WEBHOOK else None
+    insert(actor, destination)
+    return WithSecret(destination, secret)
+
+
+def insert(actor: Actor, destination: Destination) -> None:
+    """Stores a new destination whose address has been checked."""
+    tenant_id, name, address = actor.tenant_id, destination.name, address_of(destination)
     with transaction_for(tenant_id):
         lock_owners(tenant_id)
         existing = list(Destination.objects.of(tenant_id))
@@ -54,8 +63,7 @@ def add_destination(actor: Actor, kind: str, name: str, address: str) -> WithSec
             destination.save(force_insert=True)
         except IntegrityError:
             raise conflict("name_taken", f"A destination named {name!r} exists. Choose another name.") from None
-        _enter(actor, destination, "added")
-    return WithSecret(destination, secret)
+        enter(actor, destination, "added")
 
 
 def set_paused(actor: Actor, destination_id: str | UUID, paused: bool) -> Destination:
@@ -65,9 +73,10 @@ def set_paused(actor: Actor, destination_id: str | UUID, paused: bool) -> Destin
         if destination.paused != paused:
             destination.paused = paused
             destination.save(update_fields=["paused"])
-            _enter(actor, destination, "paused" if paused else "resumed")
+            enter(actor, destination, "paused" if paused else "resumed")
         if paused:
             unsent = Delivery.objects.of(actor.tenant_id).filter(destination=destination, state=Delivery.State.PENDING)
+            unsent = unsent.exclude(event__in=Delivery.FOLLOW_UPS)
             unsent.update(state=Delivery.State.DROPPED, detail="The destination was paused.")
         return destination
 
@@ -82,7 +91,7 @@ def rotate_secret(actor: Actor, destination_id: str | UUID) -> WithSecret:
         destination.old_secret, destination.rotated = destination.secret, timezone.now()
         secret = _new_secret(destination)
         destination.save(update_fields=["secret", "old_secret", "rotated"])
-        _enter(actor, destination, "rotated")
+        enter(actor, destination, "rotated")
         return WithSecret(destination, secret)
 
 
@@ -91,7 +100,7 @@ def remove_destination(actor: Actor, destination_id: str | UUID) -> None:
     with transaction_for(actor.tenant_id):
         rows = Destination.objects.of(actor.tenant_id).select_for_update()
         destination = listings.one(rows, destination_id, "destination")
-        _enter(actor, destination, "removed")
+        enter(actor, destination, "removed")
         Delivery.objects.of(actor.tenant_id).filter(destination=destination).delete()
         Destination.objects.of(actor.tenant_id).filter(id=destination.id).delete()
 
@@ -114,7 +123,7 @@ def address_of(destination: Destination) -> str:
 
 def shown_address(destination: Destination) -> str:
     address = address_of(destination)
-    return address if destination.kind == _Kind.EMAIL else urlsplit(address).netloc
+    return address if destination.kind in (_Kind.EMAIL, _Kind.SLACK_APP) else urlsplit(address).netloc
 
 
 def signing_keys(destination: Destination) -> list[bytes]:
@@ -125,8 +134,8 @@ def signing_keys(destination: Destination) -> list[bytes]:
 
 
 def _checked(tenant_id: UUID, kind: str, address: str) -> str:
-    if kind not in _Kind.values:
-        raise invalid(f"The kind is one of: {', '.join(_Kind.values)}.")
+    if kind not in BY_ADDRESS:
+        raise invalid(f"The kind is one of: {', '.join(BY_ADDRESS)}.")
     if kind != _Kind.EMAIL:
         try:
             outbound.for_tenants().check(address)
@@ -149,6 +158,6 @@ def _new_secret(destination: Destination) -> str:
     return formats.written_secret(key)
 
 
-def _enter(actor: Actor, destination: Destination, action: str) -> None:
+def enter(actor: Actor, destination: Destination, action: str) -> None:
     data = {"action": action, "destination": destination.id, "name": destination.name, "type": str(destination.kind)}
     entries.append(actor, EntryKind.DESTINATION, data, {"address": shown_address(destination)})

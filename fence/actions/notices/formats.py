@@ -34,6 +34,12 @@ _REASONS: dict[str, tuple[str, str]] = {
     Reason.CONDITION_FAILED: ("Rule not worked out", "A condition or limit could not be worked out for the call."),
     Reason.LEDGER_ROLLBACK: ("Ledger rollback", "It holds a receipt that the fence's database has no record of."),
 }
+_TITLES = {
+    "review.backlog": "More reviews are waiting",
+    "destination.test": "Test notice",
+    "slack.update": "Update of a message",
+    "slack.reply": "Reply to a click",
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ def written_secret(key: bytes) -> str:
 
 
 def slack_body(notice: Notice) -> bytes:
+    return json.dumps(slack_message(notice) | {"unfurl_links": False, "unfurl_media": False}).encode()
+
+
+def slack_message(notice: Notice) -> dict[str, Any]:
     """Slack draws `blocks`, where names are plain text. Its look-alikes draw `text`, where names are code."""
     title, sentence, action = _words(notice, "\N{LEFT DOUBLE QUOTATION MARK}{}\N{RIGHT DOUBLE QUOTATION MARK}")
     coded, link = _words(notice, "`{}`")[1], f"<{notice.data['url']}|{action}>"
@@ -70,8 +80,7 @@ def slack_body(notice: Notice) -> bytes:
         {"type": "section", "text": {"type": "plain_text", "text": html.escape(sentence, quote=False), "emoji": False}},
         {"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}},
     ]
-    text = f"{title}: {html.escape(coded, quote=False)} {link}"
-    return json.dumps({"text": text, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}).encode()
+    return {"text": f"{title}: {html.escape(coded, quote=False)} {link}", "blocks": blocks}
 
 
 def mail(notice: Notice, to: str, settings_url: str, domain: str) -> EmailMessage:
@@ -90,7 +99,7 @@ def title_of(event: str, data: dict[str, Any]) -> str:
         return TITLES[data["kind"]]
     if event == "review.decided":
         return f"Review {data['state']}"
-    return "More reviews are waiting" if event == "review.backlog" else "Test notice"
+    return _TITLES[event]
 
 
 def _words(notice: Notice, quoted: str) -> tuple[str, str, str]:

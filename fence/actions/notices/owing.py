@@ -42,10 +42,11 @@ def review_waits(review: Review) -> None:
 
 
 def review_changed(review: Review) -> None:
-    """Owes each webhook one notice when the review stops waiting, so that an application can resume its run.
+    """Owes Slack an update, and each webhook one notice when the review stops waiting, so that a run can be resumed.
 
     No flood bound applies: a run whose notice was held back would wait for ever.
     """
+    update_slack(review.tenant_id, [review.id])
     if review.state in (*UNDECIDED, ReviewState.USED):
         return
     tenant_id, now = review.tenant_id, timezone.now()
@@ -54,6 +55,26 @@ def review_changed(review: Review) -> None:
         about = {"review_id": review.id, "agent_id": review.thread.agent_id, "data": data, "created": now, "due": now}
         delivery = partial(Delivery, tenant_id=tenant_id, event=Delivery.Event.DECIDED, **about)
         _owe(tenant_id, [delivery(destination=webhook) for webhook in webhooks])
+
+
+def update_slack(tenant_id: UUID, review_ids: list[UUID]) -> None:
+    """Owes an update to the message of each of these reviews that has one, or is still to get one.
+
+    A destination's deliveries are sent one at a time, so an update cannot overtake a message that is on its way.
+    """
+    query = """SELECT notice.id, notice.destination_id, notice.review_id
+        FROM fence_destination app JOIN fence_delivery notice ON notice.destination_id = app.id
+        WHERE app.tenant_id = %s AND app.kind = 'slack_app' AND notice.review_id = ANY(%s)
+          AND notice.event = 'review.waiting' FOR KEY SHARE OF app"""
+    for notice in Delivery.objects.of(tenant_id).raw(query, [tenant_id, review_ids]):
+        follow_up(tenant_id, notice.destination_id, Delivery.Event.UPDATE, notice.review_id, {})
+
+
+def follow_up(tenant_id: UUID, destination_id: UUID, event: str, review_id: UUID | None, data: dict[str, str]) -> None:
+    """Owes one of `Delivery.FOLLOW_UPS`."""
+    now = timezone.now()
+    about = {"event": event, "review_id": review_id, "data": data, "created": now, "due": now}
+    _owe(tenant_id, [Delivery(tenant_id=tenant_id, destination_id=destination_id, **about)])
 
 
 def alert_raised(alert: Alert) -> None:

@@ -14,7 +14,7 @@ from fence.core.jsontext import Json
 
 
 class NewDestination(Shape):
-    kind = choice_field(models.Destination.Kind.values)
+    kind = choice_field(destinations.BY_ADDRESS)
     name = name_field()
     address = serializers.CharField(help_text="A URL, or a member's confirmed email address.")
 
@@ -25,7 +25,8 @@ class Pausing(Shape):
 
 class Destination(NewDestination, Pausing):
     id = serializers.UUIDField()
-    address = serializers.CharField(help_text="The email address, or only the host of the URL.")
+    kind = choice_field(models.Destination.Kind.values)
+    address = serializers.CharField(help_text="The email address, the Slack channel, or only the host of the URL.")
     created = serializers.DateTimeField()
 
 

@@ -165,7 +165,7 @@ def test_the_sweep_finds_what_a_dead_worker_held(desk, receiver):
     deliveries.sweep()
     assert desk.id in desk.woken
     desk.send()
-    deliveries._record(abandoned, deliveries._Result("Too late."))
+    deliveries._record(abandoned, deliveries.Result("Too late."))
     assert desk.outcomes() == [("delivered", 2)]
 
 

@@ -39,7 +39,7 @@ _CARD_NETWORKS = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35|6[0245])\d{14}|3[47]\d{13}
 # Up to this many characters, one search for any sign of a secret spares most texts the searches above.
 _QUICK_LOOK = 200
 _ANY_SIGN = re.compile(
-    rf"{_LABEL_WORDS}|://|bearer|basic|(?<![\w-])\d{{4}}(?:[ -]\d{{4}}|\d{{10}})"
+    rf"{_LABEL_WORDS}|:\\?/|bearer|basic|(?<![\w-])\d{{4}}(?:[ -]\d{{4}}|\d{{10}})"
     r"""|_|sk-|glpat-|xox|a[ks]ia|aiza|pypi-|eyj|[ '"]-|identified|ssn|itin|social|\ id|(?<![\w-])\d{3}-\d\d-"""
 )
 _NOT_SECRETS = frozenset({"", "null", "none", "true", "false", "bearer", "basic"})
@@ -83,7 +83,7 @@ def _recognised(text: str) -> Iterator[fingerprints.Piece]:
                 yield match.start(), match.end(), fingerprints.canonical(match[0])
         if fingerprints.BARE.fullmatch(text):  # no room for a label
             return
-    if "://" in text:
+    if "://" in text or ":\\/" in text:
         yield from pieces_at(text, links.tokens(text))
         for match in _URL_PASSWORD.finditer(text):
             yield match.start(1), match.end(1), unquote(match[1])

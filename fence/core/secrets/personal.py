@@ -28,9 +28,10 @@ def numbers(lowered: str) -> Iterator[tuple[int, int]]:
     yield from (match.span(1) for match in _LABELLED.finditer(lowered))
 
 
-def is_personal(name: str, value: str) -> bool:
-    """True of `ssn`, `applicantSSN` and `passport_number`; false of `ssn_verified` and `passport_country`."""
-    return _names_a_person(words(name)) and not _PRIVATE_DIGEST.fullmatch(value)
+def is_personal(name: str, parent: str, value: str = "") -> bool:
+    """True of `ssn`, `applicantSSN` and `passport.number`; false of `ssn_verified` and `passport_country`."""
+    own = words(name)
+    return _names_a_person(words(parent) if own == ("number",) else own) and not _PRIVATE_DIGEST.fullmatch(value)
 
 
 @lru_cache(maxsize=8192)

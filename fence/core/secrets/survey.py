@@ -194,7 +194,7 @@ class Survey:
     def _column(self, holder: _Column, key: str, parent: str) -> _Column:
         path = paths.child(holder.path, key)
         place = holder.place and holder.place.member(key)
-        watched = path in self._listed or _watches(place) or _may_name_a_secret(key, parent) or is_personal(key, "")
+        watched = path in self._listed or _watches(place) or _may_name_a_secret(key, parent) or is_personal(key, parent)
         column = _Column(path, place, watched or len(path) > paths.LONGEST_PATH // 2)
         if key and len(holder.members) < limits.PROFILE_FIELDS:
             holder.members[key] = column
@@ -204,7 +204,9 @@ class Survey:
         value = node.value
         text = isinstance(value, str)
         secret = watched and self._is_secret(node)
-        if not secret and ((watched and is_personal(node.name, whole)) or (not text and is_card_number(whole))):
+        if not secret and (
+            (watched and is_personal(node.name, node.parent, whole)) or (not text and is_card_number(whole))
+        ):
             self._personal.append((node, self._anywhere(whole)))
         if secret or len(whole) >= LONG or (self._tool and watched) or self._short_values:
             self._short_values -= bool(self._short_values)

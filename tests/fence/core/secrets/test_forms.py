@@ -24,6 +24,9 @@ RANDOM = "9fK2mQ7xR4tL8vB1nZ6cW3yH"
         ("curl -u admin:* https://api.example.com", "S3cretPassw0rd9"),
         ('curl -X POST \\\n  --user "admin:*" https://api.example.com', "two words"),
         ("['curl', '-su', 'admin:*']", "letmein"),
+        ("curl -u *: https://api.example.com", "key-5f1c9a7e"),
+        ('{"url": "https:\\/\\/app.example.com\\/reset\\/*"}', RANDOM),
+        ("https://api.telegram.org/*/sendMessage", f"bot123456789:AA{RANDOM}"),
         ("deploy --db-password * --region eu", "letmein"),
         ("PGPASSWORD=* psql shop", "letmein"),
         ("CREATE USER kim IDENTIFIED BY '*';", "letmein"),
@@ -76,6 +79,8 @@ def test_a_password_is_masked_in_a_command_that_is_a_list(arguments):
         "https://example.com/help/reset/how-to-reset-your-password-in-2031",
         f"https://login.example.com/{UUID}/documents/{RANDOM}",
         f"heroku_app={UUID}, commit {'5f1c9a7e' * 5}, account AC{'5f1c9a7e' * 4}",
+        f"https://github.com/acme/token-service/commit/{'5f1c9a7e' * 5}",
+        f"https://etherscan.io/token/0x{'5f1c9a7e' * 5}",
         "Call 555-123-4567 on 2031-05-19 about INV-123-45-6789",
         RANDOM,
     ],
@@ -92,6 +97,11 @@ def test_a_person_s_number_is_masked_and_still_tells_two_calls_apart(name):
     assert shown(arguments) == arguments | {name: "*"}
     assert without_credentials(arguments, one, rules) == arguments
     assert compare(one, other, rules).likeness is Likeness.DIFFERENT
+
+
+def test_a_number_takes_its_meaning_from_the_object_that_holds_it():
+    arguments = {"passport": {"number": "X1234567", "country": "NO"}, "invoice": {"number": "X7654321"}}
+    assert shown(arguments) == arguments | {"passport": {"number": "*", "country": "NO"}}
 
 
 def test_a_private_digest_stays_as_it_is():

@@ -3,6 +3,7 @@
 import json
 import operator
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal, DecimalException
@@ -65,7 +66,7 @@ def _number(sign: str, value: Any) -> Decimal:
 def _text(name: str, value: Any) -> str:
     if kind_of(value) != "text":
         raise Stuck(f"`{name}` needs text, and {kind_of(value)} was found.")
-    return str(value)
+    return unicodedata.normalize("NFC", str(value))  # An accent has two encodings, and nobody can see which.
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -84,7 +85,7 @@ def _equal(left: Any, right: Any) -> bool:
         return left.keys() == right.keys() and all(_equal(value, right[key]) for key, value in left.items())
     if kinds not in ({"text"}, {"true or false"}):
         raise Stuck(f"`==` cannot compare {kind_of(left)} with {kind_of(right)}.")
-    return str(left) == str(right) if kinds == {"text"} else bool(left) == bool(right)
+    return _text("==", left) == _text("==", right) if kinds == {"text"} else bool(left) == bool(right)
 
 
 def _ordered(sign: str, test: Callable[[Any, Any], bool], left: Any, right: Any) -> BoolType:

@@ -20,6 +20,7 @@ from fence.queries.setup import agent_names
 from fence.store import charges
 
 SHOWN = 10  # scopes of one limit
+_NOT_LEARNT_YET = 1_000  # effects. A worker adds a tool to the list some seconds after its first call.
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ def pauses_over(tenant_id: UUID, agent_id: UUID, tool: str) -> list[Pause]:
 
 def warnings_about(pause: Pause) -> list[str]:
     """A pause with a slip in its tool's name would stop nothing."""
-    called = list(SeenTool.objects.of(pause.tenant_id).values_list("name", flat=True))
-    return list(rule_warnings.unmatched(pause.tool, called)) if pause.tool else []
+    learnt = SeenTool.objects.of(pause.tenant_id).values_list("name", flat=True)
+    newest = Effect.objects.of(pause.tenant_id).order_by("-id").values_list("tool", flat=True)[:_NOT_LEARNT_YET]
+    return list(rule_warnings.unmatched(pause.tool, {*learnt, *newest})) if pause.tool else []
 
 
 def usage(tenant_id: UUID, policy: Policy, tool: str = "", most: int = SHOWN) -> list[Usage]:

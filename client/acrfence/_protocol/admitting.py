@@ -71,7 +71,8 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
             continue
         deadline = deadlines.setdefault(kind, time.monotonic() + limits[kind])
         if time.monotonic() >= deadline:
-            raise verdict.stopped(_STILL_RUNNING, InFlight) if kind == "wait" else verdict.stopped()
+            is_running = kind == "wait" and verdict.reason != "counting"
+            raise verdict.stopped(_STILL_RUNNING, InFlight) if is_running else verdict.stopped()
         if kind != "wait" and verdict.review:
             yield from _await_review(client, verdict, verdict.review, deadline, silence)
             silence = min(silence * 2, _LONGEST_SILENCE_SECONDS)

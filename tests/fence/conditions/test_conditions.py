@@ -67,6 +67,7 @@ def condition(text, arguments):
         ("args.at > '2026-01-01'", {"at": "2026-01-02t00:00:00z"}, True),
         ("args.at == '2026-01-01T00:00:00Z'", {"at": "2026-01-01T01:00:00.000+01:00"}, True),
         ("args.at in ['2026-01-01 00:00 UTC']", {"at": "2026-01-01T01:00+01:00"}, True),
+        ("args.city in ['K\xf6ln'] && args.city.startsWith('K\xf6')", {"city": "Ko\u0308ln"}, True),
         ("args.at < '06:00Z'", {"at": "23:30-05:00"}, True),
         ("'06:00Z' > args.at", {"at": "23:30-05:00"}, True),
         ("args.at < '09:00+02:00'", {"at": "01:00+02:00"}, True),

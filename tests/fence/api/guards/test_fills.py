@@ -9,9 +9,11 @@ import pytest
 from django.db import connections
 from django.db.models.functions import Now
 
+from acrfence import InFlight
 from fence.actions import limit_fills
 from fence.db.scope import acting_for
 from fence.models import Effect, Fill
+from tests.client.world import World, bank, step
 from tests.fence.api.guards.helpers import cap, erase, paying, used
 from tests.support.wire import Admin, Agent, over_http, said
 
@@ -143,6 +145,15 @@ def test_while_a_limit_is_filled_new_actions_wait_with_no_review_and_all_else_go
 
     assert said(agent.ask("pay", paying(101), thread="c")) == "hold over_limit"
     assert said(agent.ask("pay", paying(100), thread="a")) == "execute new"
+
+
+def test_a_caller_that_gives_up_waiting_is_told_why(live, later, tmp_path):
+    with World(live, tmp_path) as world:
+        owner, fence = Admin(None, world.token), world.fence(wait_timeout=0)
+        owner.agent().do("pay", paying(600))
+        cap(owner)
+        with pytest.raises(InFlight, match="a new limit is still counting"):
+            step(fence, bank(fence)[0], "Bob")
 
 
 def test_what_an_observed_agent_runs_during_a_fill_is_counted(owner, monkeypatch):

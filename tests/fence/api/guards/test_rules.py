@@ -315,3 +315,8 @@ def test_racing_payments_on_two_nodes_keep_to_a_limit(db, live, start_server):
         answers = list(pool.map(lambda n: said(agents[n % 2].ask("pay", paying(300), thread=f"t{n}")), range(64)))
 
     assert (answers.count("execute new"), answers.count("hold over_limit")) == (3, 61)
+
+
+def test_a_pause_knows_of_a_tool_that_was_first_called_a_moment_ago(owner, agent):
+    agent.do("stripe_refund", {"amount": 1})
+    assert owner.send("POST", "/pauses", {"tool": "stripe_*"}).ok()["warnings"] == []

@@ -27,6 +27,8 @@ _SPENT_TRIES = 3
 _FEWEST_CALLS_A_MINUTE, _TIMES_THE_USUAL_RATE = 60, 5
 _SETTLED_AGE, _SETTLED_CALLS = _DAY, 100
 
+_GIVEN_BACK = (Verdict.REPLAY, Verdict.CONFIRM)
+
 # These bound what is stored for one agent.
 _KEPT_DAYS, _KEPT_MARKS, _KEPT_THREADS, _KEPT_EFFECTS = 14, 60, 2_000, 20
 _SLICE_SECONDS = 10  # calls are counted in slices, which make a sliding minute
@@ -140,7 +142,7 @@ class Baseline:
 
     def _follow(self, event: Event, thread: _Thread) -> None:
         thread.review = event.review or thread.review
-        if event.rewound and event.verdict == Verdict.REPLAY:
+        if event.rewound and event.verdict in _GIVEN_BACK:
             thread.met = [*thread.met, event.repeats][:_KEPT_EFFECTS]
         elif event.ran and event.reason != Reason.READ_ONLY:
             thread.rewound = False
@@ -221,10 +223,10 @@ def _is_asked_again(event: Event, thread: _Thread) -> bool:
 
 
 def _starts_restore(event: Event, thread: _Thread) -> bool:
-    """One restore may show in many calls, as each forgotten effect is replayed. The same one twice is two restores."""
+    """One restore may show in many calls, as each forgotten effect is met. The same one twice is two restores."""
     if not event.rewound or event.reason == Reason.APPROVED:  # an approved call was counted when it was held
         return False
-    return not (event.verdict and thread.rewound) or (event.verdict == Verdict.REPLAY and event.repeats in thread.met)
+    return not (event.verdict and thread.rewound) or (event.verdict in _GIVEN_BACK and event.repeats in thread.met)
 
 
 def _marks(stored: list[Any]) -> list[Mark]:

@@ -27,6 +27,10 @@ _SETTINGS = {
     "errors": ("Errors", "Which errors mean that nothing happened. A timeout or a 5xx never does."),
     "checks": ("Checks", "Whether the agent may ask the provider about an unknown outcome."),
 }
+_SECONDS = {
+    "window": ("Window in seconds", "How long a caller with no receipts is told of a repeat."),
+    "key_lasts": ("Key lasts, in seconds", "How long the provider remembers a key, and so how long a retry is safe."),
+}
 _CONDITIONS = {
     "approve_when": ("Ask a person when", "args.amount > 1000"),
     "deny_when": ("Block when", 'args.currency != "USD"'),
@@ -43,7 +47,8 @@ _WORDS = {
     "deny": "Nobody",
     "hold": "Hold",
     "allow": "Allow",
-    "unknown": "None of them",
+    "": "A model may judge the tool's own",
+    "unknown": "None: ask a person",
     "refusals": "Plain refusals",
     "failed": "Any error",
 }
@@ -88,13 +93,11 @@ class RulesForm(forms.Form):
             choices += [(str(value), _WORDS[value]) for value in values]
             self.fields[name] = forms.ChoiceField(choices=choices, required=False, label=label, help_text=meaning)
             self.initial[name] = str(entry.get(name, ""))
-        self.fields["window"] = forms.IntegerField(
-            label="Window in seconds",
-            required=False,
-            initial=entry.get("window"),
-            widget=forms.NumberInput({"placeholder": inherited.window}),
-            help_text="How long a repeat with no receipts is replayed.",
-        )
+        for name, (label, meaning) in _SECONDS.items():
+            widget = forms.NumberInput({"placeholder": getattr(inherited, name)})
+            self.fields[name] = forms.IntegerField(
+                label=label, required=False, initial=entry.get(name), widget=widget, help_text=meaning
+            )
         for name, (label, example) in _CONDITIONS.items():
             taken = getattr(inherited, name)
             self.fields[name] = forms.CharField(
@@ -107,7 +110,7 @@ class RulesForm(forms.Form):
         self.fields["unlimited"] = forms.BooleanField(
             label="With no limit above, lift the tenant's limits too", required=False, initial=entry.get("limits") == []
         )
-        self.settings = [self[name] for name in (*_SETTINGS, "window")]
+        self.settings = [self[name] for name in (*_SETTINGS, *_SECONDS)]
         self.conditions = [self[name] for name in _CONDITIONS]
         self.limit_forms = limit_forms(data, entry.get("limits", ()), usage, default_scope)
         self.field_rows = self._field_rows(usage, in_force)
@@ -138,7 +141,7 @@ class RulesForm(forms.Form):
         said, entry = self.cleaned_data, dict(self._entry)
         for name in _CONDITIONS:
             said[name] = said[name].replace("\r\n", "\n")
-        for name in (*_SETTINGS, "window", *_CONDITIONS):
+        for name in (*_SETTINGS, *_SECONDS, *_CONDITIONS):
             if said[name] in ("", None):
                 entry.pop(name, None)
             else:

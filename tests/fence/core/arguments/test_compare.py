@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from fence.core.arguments.compare import FOR_FORGOTTEN, Difference, FieldRole, Likeness, compare, field_roles, leaves
-from fence.core.arguments.profile import Profile, profile_call
+from fence.core.arguments.profile import Profile, action_digest, profile_call
 from fence.core.policy import ToolPolicy
 
 KEY = bytes(range(32))
@@ -18,6 +18,7 @@ def judge(old, new, *, tool="act", schema=None, quiet=False, **rules):
     situation = {"quiet": quiet, "overlook": frozenset() if quiet else FOR_FORGOTTEN}
     found = compare(recorded, proposed, policy, **situation)
     assert compare(proposed, recorded, policy, **situation).likeness is found.likeness
+    assert found.likeness is not SAME or action_digest(recorded, policy) == action_digest(proposed, policy)
     return found
 
 

@@ -74,6 +74,10 @@ class Conversation:
         """Go on after a restart, or once a reviewer has decided."""
         return self._run(None, self._config)
 
+    def waits_for(self) -> str | None:
+        """The review at which the conversation is paused, if any."""
+        return next((pause.value["review"] for pause in self._agent.get_state(self._config).interrupts), None)
+
     def _run(self, request: dict[str, str] | None, config: RunnableConfig) -> str:
         state = self._agent.invoke(request, config)
         if not state.get("__interrupt__"):

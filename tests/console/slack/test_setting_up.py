@@ -145,7 +145,7 @@ def test_a_new_owner_decides_from_slack_on_a_real_server(start_server, slack, br
         page.get_by_label("Name").fill("test")
         page.get_by_label("Role").select_option("owner")
         button(page, "Create token").click()
-        admin = Admin(None, page.locator(".fresh code").inner_text(), over_http(server.url))
+        admin = Admin(None, page.locator(".fresh .snippet code").inner_text(), over_http(server.url))
         page.goto(f"{server.url}/settings/slack")
         manifest = json.loads(page.locator(".snippet code").inner_text())
         assert serious_violations(page) == []
@@ -153,7 +153,7 @@ def test_a_new_owner_decides_from_slack_on_a_real_server(start_server, slack, br
             page.get_by_label(label).fill(value)
         for name in ("Connect", "Send arguments", "Link my Slack account"):
             button(page, name).click()
-        typed = page.locator(".fresh code").inner_text()
+        typed = page.locator(".fresh .snippet code").inner_text()
         assert serious_violations(page) == []
 
     def from_slack(form):

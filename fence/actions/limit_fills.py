@@ -27,6 +27,7 @@ from fence.db import sql
 from fence.db.scope import across_tenants, acting_for, transaction_for
 from fence.ids import first_id_at, new_id
 from fence.models import Charge, Effect, Fill, PolicyVersion, Uncounted
+from fence.models.effects import OF_CALLS
 from fence.queries import listings, setup
 from fence.store import charges, reads
 from fence.vault import vault_of
@@ -151,7 +152,7 @@ class _Filling:
             own.update(lease_until=Now() + _LEASE)  # a long step must not end with its lease used up
 
     def _effects(self, since: datetime) -> QuerySet[Effect]:
-        return Effect.objects.of(self.tenant_id).filter(id__gte=first_id_at(since))
+        return Effect.objects.of(self.tenant_id).filter(OF_CALLS, id__gte=first_id_at(since))
 
     def _uncharged(self, since: datetime) -> QuerySet[Effect]:
         """The effects that the policy in force would have charged to the counter, and that it lacks. Oldest first."""

@@ -75,7 +75,7 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
         effect, answer_id = _lock(agent, effect_id, report.receipt, sought, may_guess=True)
         before, (outcome, ending) = State(effect.state), _as_counted(agent, effect, report)
         holder = effect.holder == answer_id
-        state = settle(before, outcome, holder=holder, retried=effect.attempts > 1)
+        state = settle(before, outcome, holder=holder, retried=_was_retried(effect))
 
         # What an unknown outcome returned is kept in case a person finds that it did happen.
         usable = outcome is State.COMMITTED or (outcome is State.UNKNOWN and report.result is not None)
@@ -114,9 +114,9 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
             None if effect.erased else {"result": survey.masked(known, quoted), **{k: v for k, v in shown.items() if v}}
         )
         entries.stage(batch, agent, entries.Draft(EntryKind.OUTCOME, data, payload, at=effect.now))
-        # Only a failure, or news of an effect that was unknown, can leave a review with nothing to decide.
+        # Only a failure, an undo, or news of an effect that was unknown, can leave a review with nothing to decide.
         was_running = before.at(effect.now, effect.lease_until) is State.RUNNING
-        if state is not before and (state is State.FAILED or not was_running):
+        if state is not before and (state is State.FAILED or effect.slot < 0 or not was_running):
             batch.run()
             review_lifecycle.close_about(Effect(tenant_id=agent.tenant_id, slot=effect.slot, state=state))
         else:
@@ -124,6 +124,11 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
         if State.UNKNOWN in (state, before):
             _announce(agent.tenant_id)
         return State.COMMITTED if successor else state
+
+
+def _was_retried(row: Any) -> bool:
+    """Whether an earlier attempt is still in doubt. An undo gets a new attempt only once the last has failed."""
+    return bool(row.attempts > 1 and row.slot > 0)
 
 
 def _as_counted(agent: Attested, effect: Any, report: Report) -> tuple[State, Ending | None]:
@@ -191,7 +196,7 @@ def give_back(agent: Attested, effect_id: UUID, answer_id: UUID) -> None:
     row = reads.lock_effect(agent, effect_id, answer_id, ())
     if row.reported:
         return
-    state = settle(State(row.state), State.FAILED, holder=row.holder == answer_id, retried=row.attempts > 1)
+    state = settle(State(row.state), State.FAILED, holder=row.holder == answer_id, retried=_was_retried(row))
     batch = sql.Batch()
     writes.stage_report(batch, answer_id, State.FAILED)
     batch.run()
@@ -257,7 +262,7 @@ def resolve(actor: Actor, effect: Effect, outcome: State, result: Json, note: st
     """Settle a locked effect."""
     keep = outcome is State.COMMITTED and result is not None
     _settle_by(actor, None, effect, outcome, {"result": result, "note": note}, keep=keep)
-    if outcome is State.FAILED:
+    if outcome is State.FAILED and not effect.is_undo:
         proposals.learn_from_failure(actor, effect)
 
 

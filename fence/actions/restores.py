@@ -14,6 +14,7 @@ from fence.ids import unb64
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
 from fence.models import Effect, Thread
+from fence.models.effects import OF_CALLS
 from fence.vault import vault_of
 
 
@@ -53,7 +54,7 @@ def _by_our_clock(agent: Attested, since: datetime) -> datetime:
 
 def _forget(thread: Thread, since: datetime | None) -> int:
     members = Thread.objects.of(thread.tenant_id).filter(agent_id=thread.agent_id, family=thread.family)
-    effects = Effect.objects.of(thread.tenant_id)
+    effects = Effect.objects.of(thread.tenant_id).filter(OF_CALLS)
     slots = NONE
     for member, count in members.values_list("id", "effects"):
         if since is None:

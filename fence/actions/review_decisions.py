@@ -1,5 +1,6 @@
 """Deciding a review."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 from uuid import UUID
@@ -8,7 +9,7 @@ from django.conf import settings
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from fence.actions import limit_amounts, outcomes, review_lifecycle
+from fence.actions import limit_amounts, outcomes, review_lifecycle, undos
 from fence.actions.policy import proposals
 from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
@@ -22,6 +23,7 @@ from fence.ledger.kinds import EntryKind
 from fence.models import Answer, Effect, Review, Role, Ruling, Vote
 from fence.models.effects import UNKNOWN_NOW
 from fence.queries import approvers, listings
+from fence.queries.undos import may_be_undone
 from fence.store.claims import masked
 from fence.store.codecs import stored_memory
 
@@ -35,6 +37,8 @@ class Choice:
     result: Json = None  # with `replay` of an unknown outcome: what the action returned
     message: str = ""  # with `deny`: for the agent
     amount: Json = None  # with `approve`: what the call moves, if a limit cannot read that
+    undo: bool = False  # with `approve`: first undo what can be undone
+    undo_effects: Collection[UUID] | None = None  # with `undo`: those that were shown as to be undone
 
 
 def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review:
@@ -44,20 +48,25 @@ def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review
         raise invalid("A `message` for the agent goes only with a denial.")
     if choice.amount is not None and choice.decision != "approve":
         raise invalid("An `amount` goes only with an approval.")
+    if (choice.undo and choice.decision != "approve") or (choice.undo_effects is not None and not choice.undo):
+        raise invalid("`undo` goes only with an approval, and `undo_effects` only with `undo`.")
     with transaction_for(actor.tenant_id):
         review, doubtful = _lock(actor.tenant_id, review_id, choice)
+        undone = _set_undo(review, choice)
         if choice.decision == "approve":
             role = _check_authority(actor, review, choice.note)
             if doubtful:
                 outcomes.check_resolvable(doubtful, State.FAILED)
             _set_amounts(review, limit_amounts.for_approval(review, choice.amount))
             about = review_lifecycle.subject(review) | {"effect": doubtful and doubtful.id}
-            about["amounts"] = review.amounts or None
+            about |= {"amounts": review.amounts or None, "undo": undone}
             if not agreed(actor, vote_subject(review, doubtful), about, choice.note, role):
                 review_lifecycle.changed(review)
                 return review
         same_as = _chosen_effect(review, choice.effect) if choice.decision == "replay" else None
-        _conclude(actor, review, choice, same_as)
+        if same_as and may_be_undone(same_as):
+            raise conflict("undone", "That action has been undone, or may have been, so its result cannot be given.")
+        _conclude(actor, review, choice, same_as, undone)
         if doubtful and choice.decision != "deny":
             outcome = State.COMMITTED if same_as else State.FAILED
             outcomes.check_resolvable(doubtful, outcome)
@@ -73,7 +82,7 @@ def decide_review(actor: Actor, review_id: str | UUID, choice: Choice) -> Review
         return review
 
 
-def fork_by_agent(agent: Attested, review_id: str | UUID, by: str | None = None) -> Review:
+def fork_by_agent(agent: Attested, review_id: str | UUID, by: str | None = None, *, undo: bool = False) -> Review:
     """`by` names the application's own user who agreed, which `forks: caller` needs."""
     with transaction_for(agent.tenant_id):
         own = Review.objects.of(agent.tenant_id).filter(thread__agent_id=agent.agent_id)
@@ -84,9 +93,12 @@ def fork_by_agent(agent: Attested, review_id: str | UUID, by: str | None = None)
             raise Refused(403, "fork_needs_review", detail)
         if forker == "caller" and by is None:
             raise Refused(403, "fork_needs_review", "Under `forks: caller`, `by` must name the user who agreed.")
-        if review.state_now() is not ReviewState.APPROVED:  # asking twice is a retry
+        if undo and by is None:
+            raise Refused(403, "fork_needs_review", "An undo is never the model's choice: `by` must name the user.")
+        if review.state_now() is not ReviewState.APPROVED or undo != bool(review.undo):  # asking twice is a retry
             _check_undecided(review)
-            _conclude(agent, review, Choice("approve", review.fingerprint), None, by)
+            choice = Choice("approve", review.fingerprint, undo=undo)
+            _conclude(agent, review, choice, None, _set_undo(review, choice), by)
         return review
 
 
@@ -99,7 +111,18 @@ def vote_subject(review: Review, doubtful: Effect | None) -> str:
     """What a first approval is filed under. If what is on show changes, it no longer counts."""
     if doubtful:
         return outcomes.failure_of(doubtful)
-    return " ".join(["approve", review.fingerprint, *(amount for _, amount in sorted(review.amounts.items()))])
+    amounts = (amount for _, amount in sorted(review.amounts.items()))
+    return " ".join(["approve", review.fingerprint, *amounts, *(f"undo:{slot}" for slot in review.undo)])
+
+
+def _set_undo(review: Review, choice: Choice) -> list[str] | None:
+    """Two approvers must choose the same, as with amounts. Returns the ids of the effects to undo, if any."""
+    chosen = undos.choose(review, choice.undo_effects) if choice.undo else []
+    if (slots := [effect.slot for effect in chosen]) != review.undo:
+        Vote.objects.of(review.tenant_id).filter(subject=vote_subject(review, None)).delete()
+        review.undo = slots
+        review.save(update_fields=["undo"])
+    return [str(effect.id) for effect in chosen] or None
 
 
 def _set_amounts(review: Review, amounts: dict[str, str]) -> None:
@@ -164,7 +187,12 @@ def _chosen_effect(review: Review, effect_id: UUID | None) -> Effect:
 
 
 def _conclude(
-    actor: Actor | Attested, review: Review, choice: Choice, same_as: Effect | None, by: str | None = None
+    actor: Actor | Attested,
+    review: Review,
+    choice: Choice,
+    same_as: Effect | None,
+    undone: list[str] | None,
+    by: str | None = None,
 ) -> None:
     lasts = {"approve": settings.ACRFENCE_APPROVAL_SECONDS, "deny": settings.ACRFENCE_DENIAL_SECONDS}
     review.state, review.decided = DECISIONS[choice.decision], timezone.now()
@@ -176,7 +204,9 @@ def _conclude(
     if choice.decision == "approve" and review.amounts:
         data["amounts"] = review.amounts
     words = {"note": review.note, **({"message": review.message} if review.message else {})}
-    entries.append(actor, EntryKind.DECISION, review_lifecycle.subject(review) | data | {"by": by}, words)
+    entries.append(
+        actor, EntryKind.DECISION, review_lifecycle.subject(review) | data | {"by": by, "undo": undone}, words
+    )
     review_lifecycle.changed(review)
 
 

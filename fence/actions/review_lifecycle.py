@@ -18,12 +18,12 @@ from fence.core.arguments.profile import Profile
 from fence.core.decide import are_lifted
 from fence.core.policy import Policy
 from fence.core.ranges import Ranges
-from fence.core.types import UNDECIDED, Call, Decision, Ground, Reason, ReviewState, State
+from fence.core.types import UNDECIDED, Call, Decision, Ground, Reason, ReviewState, State, undo_slot
 from fence.ids import new_id
 from fence.ledger import entries
 from fence.ledger.kinds import Closure, EntryKind
 from fence.models import Effect, Review, Thread
-from fence.queries import listings
+from fence.queries import listings, undos
 from fence.store import reads
 from fence.store.codecs import ThreadRow
 from fence.vault import vault_of
@@ -118,12 +118,29 @@ def end(review: Review, state: ReviewState, **details: object) -> None:
 
 def close_about(effect: Effect) -> None:
     """Close the reviews that this effect's new state makes moot. An agent that waits on one then asks afresh."""
+    if effect.is_undo:
+        _follow_undo(effect)
     undecided = Review.objects.of(effect.tenant_id).filter(state__in=UNDECIDED, slots__contains=[effect.slot])
     for review in undecided.order_by("id").select_for_update():
         if review.reason == Reason.OUTCOME_UNKNOWN and effect.state != State.UNKNOWN:
             close(review, Closure.OUTCOME_KNOWN)
         elif effect.state == State.FAILED and {ground.slot for ground in review.shown()} <= _failed(review):
             close(review, Closure.EFFECTS_FAILED)
+
+
+def _follow_undo(undo: Effect) -> None:
+    about = Review.objects.of(undo.tenant_id).filter(slots__contains=[undo_slot(undo.slot)])
+    for review in about.filter(state__in=(*UNDECIDED, ReviewState.APPROVED)).order_by("id").select_for_update():
+        undone = (
+            slot for slot, e in undos.undos_of(undo.tenant_id, review.slots).items() if e.state == State.COMMITTED
+        )
+        gone = {*undone, *_failed(review)}
+        # A credential stays spent.
+        moot = all(ground.slot in gone and not ground.blocks for ground in review.shown())
+        if moot and review.state in UNDECIDED:
+            close(review, Closure.UNDONE)
+        else:
+            announce(review)
 
 
 def close_recalled(tenant_id: UUID, family: list[ThreadRow], call: Call, slots: Ranges) -> None:
@@ -161,6 +178,11 @@ def subject(review: Review) -> dict[str, object]:
 
 def changed(review: Review) -> None:
     """Every change to a review passes through here, inside its transaction."""
+    announce(review)
+    owing.review_changed(review)
+
+
+def announce(review: Review) -> None:
+    """Refresh the pages that show the review."""
     for group in (live.review_group(review.id), live.tenant_group(review.tenant_id)):
         live.announce(group, "review.changed", review=str(review.id), state=str(review.state))
-    owing.review_changed(review)

@@ -42,7 +42,7 @@ from fence.ids import new_id
 from fence.ledger.call_record import CallRecord
 from fence.ledger.entries import Draft, stage
 from fence.ledger.kinds import EntryKind
-from fence.queries import listings
+from fence.queries import listings, undos
 from fence.store import reads, writes
 from fence.store.charges import stage_charges
 from fence.store.claims import claims_of, stage_claims
@@ -137,9 +137,12 @@ def record(decided: DecidedCall) -> dict[str, Json]:
         reply["review"], reply["review_url"] = str(review.id), listings.review_url(review.id)
         forker = listings.who_may_fork(review, decided.policy)
         reply["may_fork"], reply["caller_may_fork"] = forker == "agent", forker is not None
+        reply["may_undo"] = bool(undos.undoable(undos.abandoned_by(review)))
+    elif decision.undoes_for:
+        reply["review"] = decision.undoes_for.id
 
     data = entry_data(decided.caller, decided.named, decided.call.tool, decision, decided.history, decided.locked)
-    data |= {"effect": effect_id, "review": review and review.id}
+    data |= {"effect": effect_id, "review": review.id if review else reply.get("review")}
     data["answer"] = decided.answer_id if decision.gives_receipt else None
     data["settles"] = decision.settles or None
     repeated = (decision.instead_of or decision).effect
@@ -157,6 +160,8 @@ def repeat(agent: Attested, earlier: reads.AnswerRow, call: Call, rules: ToolPol
     if effect is None:
         detail = "This request was withdrawn, or was answered before the ledger was rolled back. Use a new nonce."
         raise conflict("stale_request", detail)
+    if answer.replayed and undos.may_be_undone(effect):
+        raise conflict("stale_request", "The effect that answered this request has an undo now. Use a new nonce.")
     answer_id, verdict, reason = UUID(answer.id), Verdict.EXECUTE, earlier.reason
     receipt = vault.receipt(agent.agent_id, answer_id)
     state = State(effect.state).at(now, effect.lease_until.timestamp())
@@ -242,6 +247,7 @@ def _open_effect(
     effect = new_effect(str(effect_id), slot, call, decided.decision, now, until, forked, fresh_key)
     writes.stage_effect(
         batch, effect, filing, tenant_id=decided.agent.tenant_id, entry_id=entry_id, holder=decided.answer_id,
+        undoable=call.declared.undo,
         profile=vault.encrypt(call.profile.dumps(), "profile", effect_id),
         arguments=vault.encrypt(decided.reading.kept, "arguments", effect_id),
     )  # fmt: skip

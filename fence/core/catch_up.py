@@ -17,7 +17,7 @@ def missed(call: Call, history: History) -> Iterator[Effect]:
         lost = standing.get(effect.slot) in (Standing.FORGOTTEN, Standing.UNSEEN)
         # The result of an outer call stands for the calls that ran inside it.
         inner = bool(effect.places) and all(len(place) > len(call.path) + 1 for place in effect.places)
-        if lost and not inner and effect.slot not in call.summarised:
+        if lost and not inner and effect.slot not in call.summarised and not effect.may_be_undone:
             yield effect
 
 

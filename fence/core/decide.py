@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from fence.core import guards, redo, spending, telling
+from fence.core import guards, redo, spending, telling, undoing
 from fence.core.arguments.compare import FOR_DENIALS, Likeness
 from fence.core.arguments.profile import has_same_idempotency_key
 from fence.core.matching import Matching, analyzer_may_clear
@@ -30,7 +30,7 @@ from fence.core.types import (
 
 
 def decide(call: Call, history: History, policy: Policy, now: float) -> Decision:
-    """The verdict on a call. The first of seven steps that applies gives it; nothing is read or written."""
+    """The verdict on a call. The first of eight steps that applies gives it; nothing is read or written."""
     # 1. A mask must never reach a tool as if it were the value.
     if call.has_placeholder:
         return Decision(Verdict.BLOCK, Reason.PLACEHOLDER, grounds=(Ground(Reason.PLACEHOLDER),))
@@ -57,12 +57,20 @@ def decide(call: Call, history: History, policy: Policy, now: float) -> Decision
         return case.repeat_of(earlier)
 
     # 6. Anything that speaks against it, unless a person saw all of that and approved.
+    if undoing.is_under_way(case):
+        return Decision(Verdict.WAIT, Reason.UNDOING)
     grounds = case.grounds
-    approval = case.approval_for(grounds)
+    approval = case.approval_for(grounds) if grounds else undoing.approval_in(case)
     if grounds and approval is None:
         return case.without_a_person(grounds) or case.stop(grounds)
 
-    # 7. It runs.
+    # 7. What its approver chose to undo is undone first.
+    if approval and approval.undo:
+        if undoing.next_for(case, approval):
+            return Decision(Verdict.HOLD, Reason.UNDOING, undoes_for=approval)
+        grounds += tuple(Ground(Reason.FORK, slot) for slot in approval.undo)
+
+    # 8. It runs.
     return Decision(
         Verdict.EXECUTE, Reason.APPROVED if grounds else Reason.NEW, grounds=grounds, review=approval,
         moot=case.spent_reviews(approval), passes=slots_in(case.passes), keeps_key_of=case.key_holder(),
@@ -131,7 +139,8 @@ class _Case(Matching):
     def earlier(self) -> Effect | None:
         """The oldest effect that answers the call, or else the oldest that must be settled before anything can."""
         same = slots_in(self.same)
-        answering = (e for e in self.live if e.slot in self._one_action or (e.slot in same and self._answers(e)))
+        standing = (effect for effect in self.live if not effect.may_be_undone)
+        answering = (e for e in standing if e.slot in self._one_action or (e.slot in same and self._answers(e)))
         unsettled = (effect for effect in self.same if effect.state is not State.COMMITTED)
         return next(answering, None) or next(unsettled, None)
 
@@ -150,9 +159,17 @@ class _Case(Matching):
         return slots
 
     def _just_before(self) -> Effect | None:
-        """The thread's newest effect, unless the call is made from inside it, or goes past a notice about it."""
-        last = next((effect for effect in reversed(self.live) if effect.slot in self.standing), None)
-        if last is None or self.standing[last.slot] is Standing.ENCLOSING or last.slot in self.passed:
+        """The thread's newest effect, unless the call is made from inside it, or goes past a notice about it.
+
+        Nor is an undone one: under its key, the provider would answer a new run with the result that was taken back.
+        """
+        last = next((effect for effect in reversed(self.effects.values()) if effect.slot in self.standing), None)
+        if (
+            last is None
+            or last.may_be_undone
+            or self.standing[last.slot] is Standing.ENCLOSING
+            or last.slot in self.passed
+        ):
             return None
         return last
 
@@ -232,7 +249,7 @@ class _Case(Matching):
 
     def resent(self, effect: Effect) -> Decision:
         """A request body gets one permit at most, however often it is sent."""
-        if effect.state is State.FAILED:
+        if effect.state is State.FAILED or effect.may_be_undone:
             return Decision(Verdict.BLOCK, Reason.STALE_REQUEST, effect)
         if effect.state is State.COMMITTED:
             return self._replay(effect)
@@ -249,6 +266,7 @@ class _Case(Matching):
         grounds += spending.reuses(self)
         if self.forgotten and self.forks == "deny":
             grounds.append(Ground(Reason.FORK_DENIED))
+        grounds += undoing.grounds(self)
         grounds += (Ground(Reason.SUPERSEDED, effect.slot) for effect in self.same)
         grounds += (Ground(Reason.UNSURE, effect.slot) for effect in self.unsure)
         grounds += (Ground(Reason.KEY_CONFLICT, effect.slot) for effect in self.keyed)
@@ -270,7 +288,7 @@ class _Case(Matching):
 
     def without_a_person(self, grounds: tuple[Ground, ...]) -> Decision | None:
         """A way for the caller itself to clear a hold: by a check, or by being told and saying what it means."""
-        if grounds[0].reason is Reason.DENIED:
+        if any(ground.reason in (Reason.DENIED, Reason.UNDO_FAILED) for ground in grounds):
             return None
         if self.same:
             notice = telling.of_a_repeat(self, self.same[-1])
@@ -291,7 +309,7 @@ class _Case(Matching):
     def _awaits_analyzer(self, grounds: tuple[Ground, ...]) -> bool:
         return self.history.analyzer and any(g.reason is Reason.UNSURE and g.slot not in self.findings for g in grounds)
 
-    # Step 7
+    # Step 8
 
     def key_holder(self) -> Effect | None:
         """The earlier effect of this action whose key the tool must be given again."""
@@ -326,10 +344,11 @@ class _Case(Matching):
         undecided = self._undecided()
         if not decision.needs_review:
             return replace(decision, moot=undecided)
-        return replace(decision, review=undecided[0], moot=undecided[1:]) if undecided else decision
+        stuck = tuple(review for review in self.reviews if undoing.is_stuck(self, review))
+        return replace(decision, review=next(iter(undecided), None), moot=undecided[1:] + stuck)
 
     def approval_for(self, grounds: tuple[Ground, ...]) -> Review | None:
-        approvals = (review for review in self.reviews if review.state is ReviewState.APPROVED)
+        approvals = (r for r in self.reviews if r.state is ReviewState.APPROVED and not undoing.is_stuck(self, r))
         return next((review for review in approvals if grounds and review.grounds.issuperset(grounds)), None)
 
     def _undecided(self) -> tuple[Review, ...]:

@@ -187,6 +187,9 @@ class MemoryHistory:
         effect = self.effects[slot]
         self.effects[slot] = replace(effect, state=state, may_land=may_land or effect.may_land)
 
+    def set_undo(self, slot: int, state: State) -> None:
+        self.effects[slot] = replace(self.effects[slot], undo=state)
+
     def catch_up(self, proposed: ProposedCall, slot: int, now: float, *, as_notice: bool = False) -> Reply:
         call, _ = self.lay_out(proposed)
         return self._answer(proposed.thread, call, giving_back(call, self.effects[slot], as_notice=as_notice), now)

@@ -48,7 +48,9 @@ class Matching:
         self.rules = policy.for_tool(call.tool, call.declared)
         self.effects = {effect.slot: effect for effect in sorted(history.effects, key=lambda e: (e.started, e.slot))}
         self.standing = standings(call, history)
-        self.live = [effect for effect in self.effects.values() if effect.state is not State.FAILED]
+        self.live = [
+            effect for effect in self.effects.values() if effect.state is not State.FAILED and not effect.undone
+        ]
         forgotten = [effect for effect in self.live if self.standing.get(effect.slot) is Standing.FORGOTTEN]
         self.rewound = bool(forgotten)
         self.forgotten = [effect for effect in forgotten if policy.for_tool(effect.tool).forks != "ignore"]
@@ -98,7 +100,8 @@ class Matching:
         """Whether the effect's result was given to the caller in the call's own block."""
         if self.call.complete:
             return effect.in_block and effect.slot in self.call.remembered
-        return effect.in_block and effect.state is State.COMMITTED and effect.slot not in self.call.view.unreceived
+        lost = effect.slot in self.call.view.unreceived or effect.slot in self.history.thread.restored
+        return effect.in_block and effect.state is State.COMMITTED and not lost
 
     def _counts_though_seen(self, effect: Effect) -> bool:
         """Whether the very same call is no deliberate repeat, although its caller knows of the effect."""

@@ -13,6 +13,8 @@ _MEMBERS = 16
 # What a model is shown in place of a value: the mask of a secret, or the end of an argument that was too long.
 CUT = "[cut by ACRFence]"
 PLACEHOLDER = re.compile(rb"\[(secret:[0-9a-f]{8}|cut by ACRFence)\]")
+# What an SDK records in place of a private value.
+_DIGEST = re.compile(rb"private1:[0-9a-f]{32}")
 
 _MESSAGES = {
     Reason.NEW: "The call may run.",
@@ -36,7 +38,7 @@ _MESSAGES = {
         "The call was not run: the fence's records are older than this conversation, so it cannot tell what "
         "has already been done. An owner must check and clear this first."
     ),
-    Reason.STALE_REQUEST: "This very request was already permitted once, and failed. Ask again with a new nonce.",
+    Reason.STALE_REQUEST: "This very request had its permit, and failed or was undone. Ask again with a new nonce.",
     Reason.PLACEHOLDER: (
         "The call was not run: an argument holds a stand-in for a hidden value, not the value. "
         "Get the real value from its source or from the user, and call again."
@@ -70,6 +72,11 @@ _MESSAGES = {
         "The call was not run: this conversation was rolled back past actions that really happened, and this "
         "call is not one of them. Take the earlier actions into account. A different action needs approval."
     ),
+    Reason.UNDOING: "The call has not run yet: an earlier action must be undone first. Make it again shortly.",
+    Reason.UNDO_FAILED: (
+        "The call was not run: an earlier action was to be undone, and that failed or has no known outcome. "
+        "A person has been asked to check; do not try to undo it or to do this another way."
+    ),
     Reason.APPROVAL_REQUIRED: "The call was not run: policy says that it needs approval. A person has been asked.",
     Reason.COUNTING: "The call was not run yet: a new limit is still counting earlier actions. Make it again shortly.",
     Reason.PAUSED: "The call was not run: a person has paused this agent or this tool. Do not retry; tell the user.",
@@ -94,6 +101,8 @@ _FOR_USERS = {
     Reason.FORK: "“{action}” has not been done yet, because going back in this conversation did not undo {earlier}.",
     Reason.FORK_DENIED: "“{action}” cannot be done, because going back in this conversation did not undo {earlier}.",
     Reason.OUTCOME_UNKNOWN: "It is not yet known whether “{action}” went through, so it has not been tried again.",
+    Reason.UNDOING: "“{action}” has not been done yet, because an earlier action is being undone first.",
+    Reason.UNDO_FAILED: "“{action}” has not been done, because undoing an earlier action did not finish.",
     Reason.PAUSED: "“{action}” was not done, because it has been paused for now.",
     Reason.POLICY_DENIED: "“{action}” was not done, because it is not allowed.",
     Reason.OVER_LIMIT: "“{action}” has not been done, because it would go over a limit.",
@@ -106,6 +115,10 @@ _FOR_USERS = {
     ),
 }
 _NAMED_TOOLS = 3
+
+
+def has_stand_in(text: bytes) -> bool:
+    return bool(PLACEHOLDER.search(text) or _DIGEST.search(text))
 
 
 def message_for(decision: Decision) -> str:

@@ -38,6 +38,7 @@ class Declared(NamedTuple):
     check: bool = False
     errors: str = ""
     key_lasts: int | None = None
+    undo: bool = False
 
     def as_rules(self) -> dict[str, Any]:
         keyed = {"retry_safe": True, "volatile": (self.key,)} if self.key else {}

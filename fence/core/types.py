@@ -25,6 +25,17 @@ def slots_of(thread: int, effects: int) -> Ranges:
     return Ranges.span(slot_of(thread, 1), slot_of(thread, 1) + effects)
 
 
+def undo_slot(slot: int) -> int:
+    """The slot of an effect's undo, and back. No thread's range has it, and no effect can have two."""
+    return -slot
+
+
+# An undo's tool is this and the name of the tool whose effect it undoes.
+UNDO_TOOL = "undo:"
+# What a caller is told in place of the state of an effect that was undone.
+UNDONE = "undone"
+
+
 class State(StrEnum):
     RUNNING = "running"
     COMMITTED = "committed"
@@ -93,6 +104,8 @@ class Reason(StrEnum):
     KEY_CONFLICT = "key_conflict"
     TWIN = "twin"
     FORK = "fork"
+    UNDOING = "undoing"  # an undo must end first
+    UNDO_FAILED = "undo_failed"  # or was lost
     APPROVAL_REQUIRED = "approval_required"
     PAUSED = "paused"
     POLICY_DENIED = "policy_denied"
@@ -233,6 +246,16 @@ class Effect:
     own_key: int | None = None  # a digest of what the caller wrote for the key that the fence fills
     repeat: str | None = None  # the notice whose value it ran on
     in_block: bool = False  # it ran, or was replayed, in the call's own block, and no error was reported there
+    undo: State | None = None  # the present state of its undo, if one was begun
+
+    @property
+    def undone(self) -> bool:
+        return self.undo is State.COMMITTED
+
+    @property
+    def may_be_undone(self) -> bool:
+        """If so, nobody may be told that it is done."""
+        return self.undo not in (None, State.FAILED)
 
     @property
     def places(self) -> tuple[Path, ...]:
@@ -311,6 +334,8 @@ class Review:
     grounds: frozenset[Ground]
     expires: float
     message: str = ""  # for the agent, with a denial
+    undo: tuple[int, ...] = ()  # the effects that its approver chose to undo, newest first
+    undo_tried: int | None = None  # the last of those whose undo was asked for
 
 
 @dataclass(frozen=True, slots=True)
@@ -409,6 +434,7 @@ class Decision:
     clears: tuple[Effect, ...] = ()  # attempts that are failed, on the model's word, when this call runs
     settles: bool = False  # this safe retry only settles its effect: the result is not the caller's
     to_check: Effect | None = None  # an unknown effect that the caller's check may settle, before a person is asked
+    undoes_for: Review | None = None  # the approval whose undos the caller must run first
     keeps_key_of: Effect | None = None  # an effect of the same action, whose key the tool must be given again
     denial: str = ""  # what the person who denied the call wrote for the agent
 

@@ -9,6 +9,7 @@ class EntryKind(StrEnum):
     LAPSE = "lapse"  # an effect's lease ended without a report
     RESOLUTION = "resolution"  # a person said what became of an effect
     RESTORE = "restore"  # a blind caller declared a rollback
+    UNDO = "undo"  # an agent was permitted to undo an effect
     REVIEW = "review"  # a review was used, closed or expired
     DECISION = "decision"  # a person, or an agent that may fork, decided a review
     VOTE = "vote"  # the first of two approvers agreed
@@ -38,6 +39,7 @@ class Closure(StrEnum):
     ASKED_AGAIN = "asked_again"  # the call got a new verdict, which `verdict_entry` names
     OUTCOME_KNOWN = "outcome_known"
     EFFECTS_FAILED = "effects_failed"
+    UNDONE = "undone"  # so were all the effects that it was held for, or they failed
     RECALLED = "recalled"  # the caller was given back the effects that it had forgotten
     POLICY = "policy"
     ANALYZER = "analyzer"

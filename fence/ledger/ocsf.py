@@ -21,7 +21,13 @@ _ONLY_FOR_ACTIVITY = ("actor", "api", "src_endpoint")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _CREATE, _READ, _UPDATE, _DELETE = (1, "Create"), (2, "Read"), (3, "Update"), (4, "Delete")
-_BY_KIND = {EntryKind.VERDICT: _CREATE, EntryKind.FINDING: _CREATE, EntryKind.EXPORT: _READ, EntryKind.ERASURE: _DELETE}
+_BY_KIND = {
+    EntryKind.UNDO: _DELETE,
+    EntryKind.VERDICT: _CREATE,
+    EntryKind.FINDING: _CREATE,
+    EntryKind.EXPORT: _READ,
+    EntryKind.ERASURE: _DELETE,
+}
 _BY_ACTION = {
     **dict.fromkeys(("created", "added", "enrolled", "placed"), _CREATE),
     **dict.fromkeys(("revoked", "removed", "released"), _DELETE),

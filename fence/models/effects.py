@@ -17,6 +17,8 @@ _STATES = [state.value for state in State]
 LAPSED = Q(state=State.RUNNING, lease_until__lte=Now())
 UNKNOWN_NOW = Q(state=State.UNKNOWN) | LAPSED
 UNKNOWN_NOW_SQL = "(state = 'unknown' OR state = 'running' AND lease_until <= to_timestamp(%(now)s))"
+# The effects of calls. The others are undos: see `undo_slot`.
+OF_CALLS = Q(slot__gt=0)
 
 
 class Thread(TenantRow):
@@ -68,6 +70,7 @@ class Effect(TenantRow):
     ending = models.TextField(null=True, help_text="How its newest attempt ended in doubt.")
     own_key = models.BigIntegerField(null=True, help_text="A digest of what the caller wrote for the filled key.")
     repeat = models.UUIDField(null=True, help_text="The notice whose `acrfence_repeat` it ran on.")
+    undoable = models.BooleanField(db_default=False, help_text="Its tool had an undo.")
 
     class Meta:
         constraints = (models.CheckConstraint(name="effect_state", condition=Q(state__in=_STATES)),)
@@ -80,6 +83,10 @@ class Effect(TenantRow):
             models.Index(name="effect_by_repeat", fields=("repeat",), condition=Q(repeat__isnull=False)),
             models.Index(name="effect_forked", fields=("thread",), condition=~Q(forked=[])),
         )
+
+    @property
+    def is_undo(self) -> bool:
+        return self.slot < 0
 
     def state_now(self) -> State:
         return State(self.state).at(time.time(), self.lease_until.timestamp())

@@ -35,6 +35,10 @@ class Review(TenantRow):
     note = models.TextField(default="")
     message = models.TextField(db_default="", default="", help_text="For the agent, with a denial.")
     amounts = models.JSONField(db_default={}, default=dict, help_text="By path, what its approvers stated for a limit.")
+    undo = ArrayField(
+        models.BigIntegerField(), db_default=[], default=list, help_text="What its approvers chose to undo."
+    )
+    undo_tried = models.BigIntegerField(null=True, help_text="The last of those whose undo was asked for.")
     analysis_until = models.DateTimeField(null=True, help_text="When the analyzer's one turn ends. Null before it.")
     analysis_lease = models.DateTimeField(null=True, help_text="Until when a worker has it in hand.")
 

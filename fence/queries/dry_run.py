@@ -117,6 +117,7 @@ class _Playback:
         self.receipts: dict[str, str] = {}
         self.slots: dict[str, int] = {}
         self.entries: dict[int, UUID] = {}  # by slot, the verdict that opened the effect
+        self.undone: dict[str, int | None] = {}  # by each undo, the slot of what it undoes
         self.reviews: dict[str, str] = {}
         self.agents: dict[UUID | None, str] = {}
         self.played_rulings: set[UUID] = set()
@@ -132,8 +133,12 @@ class _Playback:
             self.result.skipped += 1
         elif entry.review_id is not None:
             self._review(entry.review_id, data)
+        if entry.kind == EntryKind.UNDO:
+            self.undone[data["effect"]] = self.slots.get(data["undoes"])
         for history in self.all:
-            if entry.kind == EntryKind.OUTCOME and data["answer"] in self.receipts:
+            if undone := self.undone.get(data.get("effect")):
+                history.set_undo(undone, State(data.get("state", State.RUNNING)))
+            elif entry.kind == EntryKind.OUTCOME and data["answer"] in self.receipts:
                 receipt, outcome = self.receipts[data["answer"]], self._outcome(history, entry, data)
                 ending = Ending(data["ending"]) if "ending" in data else None
                 history.report(receipt, outcome, counts_as=self.slots.get(data.get("counts_as")), ending=ending)

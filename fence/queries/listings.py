@@ -4,20 +4,21 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.conf import settings
-from django.db.models import Model, QuerySet
+from django.db.models import Exists, Model, OuterRef, QuerySet, Subquery
 
 from fence.core.jsontext import Json
 from fence.core.policy import Policy
-from fence.core.types import Reason, State
+from fence.core.types import UNDONE, Reason, State
 from fence.db.scope import acting_for
 from fence.errors import not_found
 from fence.ids import parse_id
 from fence.ledger.entries import payloads
 from fence.models import Effect, PolicyVersion, Review, Tenant
+from fence.models.effects import OF_CALLS
 
 _Row = TypeVar("_Row", bound=Model)
 
@@ -59,19 +60,28 @@ class Prior:
     thread: int
     tool: str
     arguments: Json  # masked; None if erased
-    state: State
+    state: str  # a `State`, or UNDONE
     at: datetime
 
 
 def priors(tenant_id: UUID, slots: list[int], most: int) -> list[Prior]:
     """The first `most` of these effects, oldest first."""
     shown = list(dict.fromkeys(slots))[:most]
-    effects = list(Effect.objects.of(tenant_id).filter(slot__in=shown).only(*EFFECT_SUMMARY).order_by("started"))
+    rows = Effect.objects.of(tenant_id).filter(slot__in=shown).only(*EFFECT_SUMMARY).order_by("started")
+    effects = list(with_undos(rows, tenant_id))
     calls = payloads(tenant_id, [effect.entry_id for effect in effects])
+    states = {e.slot: UNDONE if e.undone else e.state_now() for e in effects}
     return [
-        Prior(e.id, e.slot, e.thread_id, e.tool, calls.get(e.entry_id, {}).get("arguments"), e.state_now(), e.started)
+        Prior(e.id, e.slot, e.thread_id, e.tool, calls.get(e.entry_id, {}).get("arguments"), states[e.slot], e.started)
         for e in effects
     ]
+
+
+def with_undos(rows: QuerySet[Effect], tenant_id: UUID) -> Any:
+    """Gives each effect `undone`, and `undoes`: the id of the effect that it is the undo of, or None."""
+    other = Effect.objects.of(tenant_id).filter(slot=-OuterRef("slot"))
+    undone = Exists(other.exclude(OF_CALLS).filter(state=State.COMMITTED))
+    return rows.annotate(undone=undone, undoes=Subquery(other.filter(OF_CALLS).values("id")))
 
 
 def effect_ids(tenant_id: UUID, slots: list[int]) -> list[UUID]:

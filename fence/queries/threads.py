@@ -10,7 +10,7 @@ from fence.errors import not_found
 from fence.ledger.call_record import CallRecord
 from fence.ledger.kinds import EntryKind
 from fence.models import Effect, Entry, Payload, Review, Thread
-from fence.queries import entries, inbox
+from fence.queries import entries, inbox, undos
 
 
 def search(tenant_id: UUID, sought: str) -> QuerySet[Thread]:
@@ -45,9 +45,8 @@ def events(thread: Thread) -> QuerySet[Entry]:
     rows = Entry.objects.of(thread.tenant_id).filter(thread_id=thread.id)
     on_show = Review.objects.of(thread.tenant_id).filter(thread_id=thread.id).values("entry_id")
     repeats = Q(verdict__in=(Verdict.HOLD, Verdict.BLOCK), review_id__isnull=False) & ~Q(id__in=on_show)
-    return (
-        rows.filter(kind__in=(EntryKind.VERDICT, EntryKind.RESTORE)).exclude(reason=Reason.READ_ONLY).exclude(repeats)
-    )
+    left_out = repeats | Q(reason__in=(Reason.READ_ONLY, Reason.UNDOING))
+    return rows.filter(kind__in=(EntryKind.VERDICT, EntryKind.RESTORE)).exclude(left_out)
 
 
 def call_records(tenant_id: UUID, entry_ids: list[UUID]) -> dict[UUID, CallRecord]:
@@ -61,6 +60,13 @@ def effect_states(tenant_id: UUID, of: list[Entry]) -> dict[UUID | None, State]:
     return {effect.id: effect.state_now() for effect in effects.only("state", "lease_until")}
 
 
+def undo_states(tenant_id: UUID, of: list[Entry]) -> dict[UUID | None, State]:
+    """By effect, the state of its undo, for those of these verdicts' effects that have one."""
+    effects = Effect.objects.of(tenant_id).filter(id__in={entry.effect_id for entry in of}, undoable=True)
+    ids = dict(effects.values_list("slot", "id"))
+    return {ids[slot]: undo.state_now() for slot, undo in undos.undos_of(tenant_id, ids).items()}
+
+
 def checked_effects(tenant_id: UUID, of: list[Entry]) -> set[UUID | None]:
     """Those of these verdicts' effects that a check settled."""
     about = {"thread_id__in": {e.thread_id for e in of}, "effect_id__in": {e.effect_id for e in of}}
@@ -69,4 +75,4 @@ def checked_effects(tenant_id: UUID, of: list[Entry]) -> set[UUID | None]:
 
 def reviews(tenant_id: UUID, of: list[Entry]) -> dict[UUID | None, Review]:
     rows = inbox.with_rulings(Review.objects.of(tenant_id).filter(id__in={entry.review_id for entry in of}), tenant_id)
-    return {review.id: review for review in rows.only("thread_id", "state", "reason", "expires", "decided")}
+    return {review.id: review for review in rows.only("thread_id", "state", "reason", "expires", "decided", "undo")}

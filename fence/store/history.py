@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from fence import models
-from fence.core import limits, memory, redo
+from fence.core import limits, memory, redo, undoing
 from fence.core.arguments import match_index
 from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile, idempotency_keys
@@ -36,6 +36,7 @@ from fence.core.types import (
     slots_in,
 )
 from fence.db import sql
+from fence.models.effects import UNKNOWN_NOW_SQL
 from fence.queries import findings
 from fence.store import channels
 from fence.store.reads import LockedThread, open_profile
@@ -61,11 +62,13 @@ SELECT replace(c.digest::text, '-', '') AS digest, c.slot, c.kind, c.path FROM s
 ) AS c
 """
 # OFFSET 0 keeps a subquery from being flattened into a join, which may be planned as a scan of every effect.
-_WANTED_ROWS = """
+_WANTED_ROWS = f"""
 SELECT e.id, e.slot, e.tool, e.state, CASE WHEN e.tool = %(tool)s OR %(any_profile)s THEN e.profile END AS profile,
        extract(epoch FROM e.started)::float8 AS started, extract(epoch FROM e.lease_until)::float8 AS lease_until,
        e.forked, e.arguments IS NULL AS erased, e.request, e.by_model, e.filled_key, e.may_land,
        extract(epoch FROM e.retried)::float8 AS retried, e.attempts, e.ending, e.own_key, e.repeat,
+       (SELECT CASE WHEN {UNKNOWN_NOW_SQL} THEN 'unknown' ELSE state END FROM fence_effect
+        WHERE e.undoable AND slot = -e.slot) AS undo,
        EXISTS(SELECT FROM fence_answer a WHERE a.connection = %(block)s AND a.slot = e.slot
               AND COALESCE(a.report = 'committed', true)) AS in_block,
        (SELECT json_agg(json_build_object('replayed', a.replayed, 'path', a.path)) FROM fence_answer a
@@ -172,10 +175,11 @@ class HistoryReader:
         call, thread, family = self.call, self.thread, self.locked.threads
         others = (thread.own | thread.joined) - self._never_matched - outright
         uses, keyed = self._claims(outright | call.unseen)
-        rulings = self._rulings()
+        rulings, reviews = self._rulings(), self._reviews()
         slots = {*keyed, *(use.slot for use in uses), *(slot for row in family for slot in row.nearby)}
         slots.update(slot for notice in call.memory.notices for slot in notice.slots)
         slots.update(ruling.slot for ruling in rulings if ruling.by_person)
+        slots.update(slot for review in reviews for slot in undoing.slots_named(review))
         if call.opened is not None:
             slots.add(call.opened)
         # A blind caller's effects age out, unless they are forgotten.
@@ -187,7 +191,7 @@ class HistoryReader:
             effects = self._effects(NONE, [], slots | set(filter(others.__contains__, near)), keyed, first=True)
         else:
             effects = self._effects(outright, self._probes(), slots, keyed, first=True, since=since)
-        return History(thread, _merged(effects, self._parents(effects, missing)), uses, self._reviews(), rulings)
+        return History(thread, _merged(effects, self._parents(effects, missing)), uses, reviews, rulings)
 
     @property
     def _never_matched(self) -> Ranges:
@@ -285,7 +289,7 @@ class HistoryReader:
 
     def _rows(self, query: str, parameters: dict[str, Any], keyed: Collection[int] = ()) -> list[Effect]:
         common = {"tenant": self.tenant_id, "tool": self.call.tool, "block": self.call.block, "any_profile": False}
-        common["threads"] = sql.array(row.id for row in self.locked.threads)
+        common |= {"threads": sql.array(row.id for row in self.locked.threads), "now": self.locked.now}
         return [self._effect(row, keyed) for row in sql.rows(query, common | parameters)]
 
     def _effect(self, row: Any, keyed: Collection[int]) -> Effect:
@@ -299,6 +303,7 @@ class HistoryReader:
             by_model=row.by_model, retried=row.retried, filled_key=row.filled_key and str(row.filled_key),
             may_land=row.may_land, attempts=row.attempts, ending=row.ending and Ending(row.ending),
             own_key=row.own_key, repeat=row.repeat and str(row.repeat), in_block=row.in_block,
+            undo=row.undo and State(row.undo),
         )  # fmt: skip
 
     def _profile(self, encrypted: bytes | memoryview, row_id: UUID) -> Profile:
@@ -337,6 +342,8 @@ class HistoryReader:
                 frozenset(row.shown()),
                 row.expires.timestamp(),
                 row.message,
+                tuple(row.undo) if row.state == ReviewState.APPROVED else (),
+                row.undo_tried,
             )
             for row in rows.order_by("id")
         )

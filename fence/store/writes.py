@@ -68,8 +68,8 @@ def stage_thread(batch: sql.Batch, thread_id: int, effects: int, thread: Thread,
     batch.add(_THREAD, effects, *ranges, None if shapes is None else json.dumps(shapes), thread_id)
 
 
-def stage_effect(batch: sql.Batch, effect: Effect, filing: Filing, **columns: UUID | bytes) -> None:
-    """`columns` are those that the core does not know: tenant_id, entry_id, holder, and the two encrypted ones."""
+def stage_effect(batch: sql.Batch, effect: Effect, filing: Filing, **columns: UUID | bytes | bool) -> None:
+    """`columns` are those that the core does not know: tenant_id, entry_id, holder, undoable, and the two encrypted."""
     batch.insert(
         "fence_effect", id=effect.id, thread_id=effect.slot >> NUMBER_BITS, slot=effect.slot, tool=effect.tool,
         state=effect.state, attempts=1, forked=sql.array(effect.forked.bounds),

@@ -12,6 +12,7 @@ from django.db import InterfaceError, OperationalError
 from fence.actions.learning.baselines import learn_baselines
 from fence.actions.learning.tools import learn_tools
 from fence.core.arguments.match_index import number
+from fence.core.types import UNDO_TOOL
 from fence.db.scope import across_tenants, transaction_for
 from fence.ledger import tree
 from fence.ledger.kinds import EntryKind
@@ -59,7 +60,8 @@ def learn(tenant_id: UUID, *, wait: bool = True) -> bool:
         start, progress.position = progress.position, min(signed, progress.position + _BATCH_ENTRIES)
         bodies = tree.fetch(_BODIES, [_KINDS, tenant_id, start, progress.position])
         batch = [json.loads(body) for (body,) in bodies if body]
-        learn_tools(tenant_id, [entry for entry in batch if "tool" in entry["data"]])
+        calls = [entry for entry in batch if "tool" in entry["data"]]
+        learn_tools(tenant_id, [entry for entry in calls if not entry["data"]["tool"].startswith(UNDO_TOOL)])
         learn_baselines(tenant_id, batch)
         progress.save()
         return progress.position < signed

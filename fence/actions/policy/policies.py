@@ -20,6 +20,7 @@ from fence.ids import new_id
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
 from fence.models import Agent, Effect, PolicyVersion, Role, Tenant
+from fence.models.effects import OF_CALLS
 from fence.policy_text import parse_policy
 from fence.queries import listings
 from fence.store import reads
@@ -66,7 +67,7 @@ def _refile(tenant_id: UUID, old: Policy, new: Policy, since: datetime | None) -
     """Gives earlier effects the claims (business keys, credentials) that they have under the new policy."""
     if _claim_rules(old) == _claim_rules(new):
         return
-    effects = Effect.objects.of(tenant_id).filter(id__gte=new_id(since.timestamp()) if since else UUID(int=0))
+    effects = Effect.objects.of(tenant_id).filter(OF_CALLS, id__gte=new_id(since.timestamp()) if since else UUID(int=0))
     tools = effects.values_list("tool", flat=True).distinct()
     agents = Agent.objects.of(tenant_id).values_list("name", flat=True) if old.agents or new.agents else [""]
     pairs = [(old.for_agent(agent), new.for_agent(agent)) for agent in agents]

@@ -42,6 +42,7 @@ class Declaration(Shape):
     key_lasts = serializers.IntegerField(min_value=0, help_text="Seconds for which the provider keeps it.", **OPTIONAL)
     check = serializers.BooleanField(help_text="The caller can ask the provider about an unknown effect.", **OPTIONAL)
     settle = Seconds(**OPTIONAL)
+    undo = serializers.BooleanField(help_text="The caller can undo an effect of this tool.", **OPTIONAL)
 
 
 class Call(Signed):
@@ -128,6 +129,12 @@ class Check(Signed):
 
 class Fork(Signed):
     by = Name(help_text="The application's user who agreed. `forks: caller` needs it.", **OPTIONAL)
+    undo = serializers.BooleanField(help_text="First undo what can be undone. It needs `by`.", **OPTIONAL)
+
+
+class Undo(Signed):
+    thread = Name()
+    review = Id(help_text="As in the `hold undoing`.")
 
 
 class Restore(Signed):

@@ -4,7 +4,7 @@ from rest_framework import serializers
 
 from fence.api.fields import AnyJson, Shape, choice_field
 from fence.core.policy import CHOICES
-from fence.core.types import Reason, State, Verdict
+from fence.core.types import UNDONE, Reason, State, Verdict
 
 _TRIAL = "For a `trial`: how long this process may run tools while the fence is away."
 
@@ -13,7 +13,7 @@ class PriorEffect(Shape):
     effect = serializers.UUIDField()
     tool = serializers.CharField()
     arguments = AnyJson(help_text="Masked. Null once erased.")
-    state = choice_field(State)
+    state = choice_field((*State, UNDONE))
     at = serializers.DateTimeField()
 
 
@@ -59,6 +59,7 @@ class Answer(Observed):
     review = serializers.UUIDField(required=False)
     review_url = serializers.CharField(required=False)
     may_fork = serializers.BooleanField(required=False)
+    may_undo = serializers.BooleanField(required=False, help_text="Some of what it abandons can be undone.")
     caller_may_fork = serializers.BooleanField(required=False)
     for_user = serializers.CharField(required=False, help_text="Fit to show an end user.")
     denial_message = serializers.CharField(required=False)
@@ -69,6 +70,22 @@ class Answer(Observed):
     prior = PriorEffect(many=True, required=False)
     observed = Observed(required=False, help_text="In observe mode, what the answer would have been.")
     trial_seconds = serializers.IntegerField(required=False, help_text=_TRIAL)
+
+
+class Done(Shape):
+    effect = serializers.UUIDField()
+    tool = serializers.CharField()
+    arguments = serializers.DictField(help_text="As recorded, without credentials.")
+    result = AnyJson()
+    key = serializers.CharField(allow_null=True, help_text="The one that its tool was given.")
+
+
+class UndoPermit(Shape):
+    effect = serializers.UUIDField(required=False, help_text="The undo's own, for its heartbeats and its report.")
+    receipt = serializers.CharField(required=False, help_text="For those alone. Never present it with a call.")
+    lease_seconds = serializers.IntegerField(required=False)
+    key = serializers.CharField(required=False, help_text="An idempotency key for the undo's own request.")
+    done = Done(required=False, help_text="What to undo.")
 
 
 class Lease(Shape):

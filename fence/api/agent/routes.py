@@ -10,6 +10,7 @@ from fence.actions.catch_ups import Wanted, catch_up
 from fence.actions.outcomes import CheckResult, Report, record_check, renew_lease, report_outcome
 from fence.actions.positions import Position
 from fence.actions.receipts import merge_receipts, withdraw_request
+from fence.actions.undos import begin_undo
 from fence.actions.verdicts import CallRequest
 from fence.actors import Attested
 from fence.api.agent import bodies, replies
@@ -43,7 +44,13 @@ def _call(agent: Attested, body: Body) -> Body:
     """Ask whether a tool call may run."""
     position, said = _position(body["position"]), body["declared"] or {}
     key = paths.child("", said["key"]) if said.get("key") else ""
-    declared = Declared(bool(said.get("idempotent")), key, bool(said.get("check")), key_lasts=said.get("key_lasts"))
+    declared = Declared(
+        bool(said.get("idempotent")),
+        key,
+        bool(said.get("check")),
+        key_lasts=said.get("key_lasts"),
+        undo=bool(said.get("undo")),
+    )
     request = CallRequest(
         thread=body["thread"],
         tool=body["tool"],
@@ -96,6 +103,11 @@ def _withdraw(agent: Attested, body: Body) -> Body:
     return {"withdrawn": True}
 
 
+def _undo(agent: Attested, body: Body) -> Body:
+    """After a `hold undoing`, get the permit for the next undo. The reply is empty if none is due from this caller."""
+    return begin_undo(agent, body["thread"], body["review"])
+
+
 def _check(agent: Attested, body: Body, id: str) -> Body:
     """Say what the provider knows of an unknown effect. A finding that is stale or too early changes nothing."""
     effect_id = parse_id(id, "effect")
@@ -139,6 +151,7 @@ ROUTES = (
     Route("effects/<str:id>/heartbeat", "renew_lease", bodies.Heartbeat, replies.Lease, _heartbeat, reporting=True),
     Route("effects/<str:id>/check", "report_check", bodies.Check, replies.Checked, _check, reporting=True),
     Route("catch-ups", "catch_up", bodies.CatchUp, replies.Missed, _catch_up),
+    Route("undos", "begin_undo", bodies.Undo, replies.UndoPermit, _undo),
     Route("receipts", "merge_receipts", bodies.Merge, replies.Merged, _merge),
     Route("withdrawals", "withdraw", bodies.Withdrawal, replies.Withdrawn, _withdraw, reporting=True),
 )

@@ -40,6 +40,8 @@ class EffectSummary(Shape):
     state = serializers.SerializerMethodField()
     started = serializers.DateTimeField()
     attempts = serializers.IntegerField()
+    undone = serializers.BooleanField()
+    undoes = serializers.UUIDField(allow_null=True, help_text="If this is an undo, the effect that it is for.")
 
     def get_state(self, effect: models.Effect) -> State:
         return effect.state_now()
@@ -77,7 +79,7 @@ class EffectsView(View):
         query = checked(EffectFilter, request.query_params)
         wanted = {name: query[name] for name in ("thread", "state") if name in query}
         rows = models.Effect.objects.of(self.actor.tenant_id).only(*listings.EFFECT_SUMMARY).filter(**wanted)
-        rows = rows.filter(of_tool(query.get("tool", "")))
+        rows = listings.with_undos(rows.filter(of_tool(query.get("tool", ""))), self.actor.tenant_id)
         return page(rows, query, lambda found: EffectSummary(found, many=True).data)
 
 
@@ -85,7 +87,8 @@ class EffectView(View):
     @extend_schema(operation_id="get_effect", responses=Effect)
     def get(self, request: Request, id: str) -> Response:
         tenant_id = self.actor.tenant_id
-        effect = listings.one(models.Effect.objects.of(tenant_id).only(*listings.EFFECT_SUMMARY), id, "effect")
+        rows = models.Effect.objects.of(tenant_id).only(*listings.EFFECT_SUMMARY)
+        effect = listings.one(listings.with_undos(rows, tenant_id), id, "effect")
         results = [payload.get("result") for _, payload in reversed(inbox.reports(tenant_id, [effect]))]
         details = {
             "arguments": payloads(tenant_id, [effect.entry_id]).get(effect.entry_id, {}).get("arguments"),

@@ -20,7 +20,7 @@ from fence.core.jsontext import Json
 from fence.core.messages import for_user
 from fence.core.types import DECISIONS, Reason, ReviewState
 from fence.ledger.entries import payloads
-from fence.queries import listings
+from fence.queries import listings, undos
 
 
 class ReviewSummary(Shape):
@@ -44,6 +44,14 @@ class ReviewGround(Shape):
     effects = serializers.ListField(child=serializers.UUIDField())
 
 
+class AbandonedEffect(Shape):
+    effect = serializers.UUIDField(source="effect.id")
+    tool = serializers.CharField(source="effect.tool")
+    status = choice_field(undos.Status)
+    why = serializers.CharField()
+    undo = serializers.UUIDField(source="undo.id", allow_null=True, help_text="The undo's own effect, once it began.")
+
+
 class Review(ReviewSummary):
     url = serializers.CharField()
     arguments = AnyJson(help_text="Of the held call, masked. Null once erased.")
@@ -53,6 +61,8 @@ class Review(ReviewSummary):
     amounts = serializers.DictField(child=serializers.CharField(), help_text="By path, what an approver last stated.")
     for_user = serializers.CharField(help_text="Why the call was stopped, fit to show an end user.")
     caller_may_fork = serializers.BooleanField()
+    abandoned = AbandonedEffect(many=True, help_text="The effects that a fork leaves behind, newest first.")
+    undo = serializers.BooleanField(help_text="Whether the approval, or the first of two, is with undo.")
     denial_message = serializers.CharField(allow_blank=True)
     prior = PriorEffect(many=True, help_text=f"The first {limits.PRIOR_EFFECTS} of the effects in `grounds`.")
 
@@ -77,6 +87,10 @@ class Decision(Shape):
     message = note_field()
     amount = AnyJson(
         required=False, help_text="With `approve`, for `amounts_to_state`: a number, or an object by path."
+    )
+    undo = serializers.BooleanField(required=False, help_text="With `approve`: first undo all that is `undoable`.")
+    undo_effects = serializers.ListField(
+        child=serializers.UUIDField(), required=False, help_text="With `undo`: refuse unless just these are `undoable`."
     )
 
 
@@ -106,6 +120,8 @@ def present(caller: Actor | Attested, review: models.Review) -> dict[str, Json]:
         "prior": PriorEffect(priors, many=True).data,
         "for_user": for_user(reason, review.tool, (prior.tool for prior in priors)),
         "caller_may_fork": listings.who_may_fork(review, listings.current_policy(review.tenant_id)) is not None,
+        "abandoned": AbandonedEffect(undos.abandoned_by(review), many=True).data,
+        "undo": bool(review.undo),
         "denial_message": review.message,
     }
     return shown | {"decided_by": ""} if isinstance(caller, Attested) else shown
@@ -144,5 +160,6 @@ class ForkView(AgentView):
     @extend_schema(operation_id="fork", request=Fork, responses=Review)
     def post(self, request: Request, id: str) -> Response:
         """Approve a fork with no reviewer, under `forks: agent` or `caller`, if nothing else holds the call."""
-        by = reader(Fork)(dict(request.data))["by"]
-        return Response(present(self.agent, review_decisions.fork_by_agent(self.agent, id, by)))
+        body = reader(Fork)(dict(request.data))
+        forked = review_decisions.fork_by_agent(self.agent, id, body["by"], undo=bool(body["undo"]))
+        return Response(present(self.agent, forked))

@@ -37,6 +37,7 @@ ROUTES = {
     "POST /effects/{running}/check": ("agent", lambda t: {"number": 1, "happened": False}),
     "POST /catch-ups": ("agent", lambda t: {"thread": "main", "position": {"receipts": [], "complete": True}}),
     "POST /receipts": ("agent", lambda t: {"thread": "main", "receipts": []}),
+    "POST /undos": ("agent", lambda t: {"thread": "main", "review": t["review"]}),
     "POST /withdrawals": ("agent", lambda t: {"thread": "main", "body_sha256": "unsent"}),
     "POST /reviews/{review}/fork": ("agent", lambda t: {}),
     "GET /effects": ("auditor", None),

@@ -18,6 +18,7 @@ from acrfence._errors import (
 )
 from acrfence._fence import Fence
 from acrfence._protocol.checks import Attempt, Happened, NotHappened
+from acrfence._protocol.undos import Done
 from acrfence._thread import CallRecord, Missed, Thread
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "CallRecord",
     "ConfigurationError",
     "Denied",
+    "Done",
     "Fence",
     "FenceError",
     "FenceUnavailable",

@@ -61,7 +61,8 @@ class Stopped(FenceError):
     """The fence decided that this call must not run now. `prior` lists the earlier effects that are involved.
 
     `for_user` is a sentence for an end user, with no raw arguments. `may_fork` says that the model may choose to fork,
-    and `caller_may_fork` that the application may, after asking its user.
+    and `caller_may_fork` that the application may, after asking its user. `may_undo` says that some of the forgotten
+    effects can be undone.
     """
 
     code = "stopped"
@@ -79,11 +80,13 @@ class Stopped(FenceError):
         for_user: str = "",
         caller_may_fork: bool = False,
         denial_message: str | None = None,
+        may_undo: bool = False,
     ) -> None:
         super().__init__(message)
         self.reason, self.effect, self.prior = reason, effect, list(prior)
         self.review, self.review_url, self.may_fork = review, review_url, may_fork
         self.for_user, self.caller_may_fork, self.denial_message = for_user, caller_may_fork, denial_message
+        self.may_undo = may_undo
 
 
 class Held(Stopped):

@@ -138,12 +138,14 @@ class Fence:
             identity: Attributes of `self` that are part of the action, such as the account that a method pays from.
                 A method must give it, though it may be empty.
             timeout: Seconds after which the caller gets TimeoutError. A retry gets the first run's result.
-            **options: What kind of tool it is; see `declare`. `@the_tool.check` is another way to give `check`.
+            **options: What kind of tool it is; see `declare`. `@the_tool.check` and `@the_tool.undo` give those two.
         """
         _check_on_hold(on_hold)
         if timeout is not None:
             _check_times(timeout=timeout)
         declared = Declaration.checked(**options)
+        if read_only and declared.undo:
+            raise TypeError("A read_only tool changes nothing, so it cannot have an undo.")
 
         def decorate(target: Any) -> Any:
             if isinstance(target, staticmethod | classmethod):
@@ -172,6 +174,7 @@ class Fence:
             key_lasts: Seconds for which the provider remembers a key, and so a retry is safe. Defaults to 300.
             check: Asks the provider about an `Attempt`, and returns `Happened(result)`, `NotHappened()` or None.
             settle: Seconds after an attempt in which its request may still land, so that `NotHappened` must wait.
+            undo: Takes back a run of the tool, given as a `Done`, when a person approves a fork with undo.
             private: Parameters that are sent only as a digest under `digest_key`.
             on_repeat: Overrides the thread's choice.
         """
@@ -219,14 +222,19 @@ class Fence:
         name = thread.name if isinstance(thread, Thread) else check_name("thread", thread)
         follow(self._client.restored(name, since))
 
-    def fork(self, held: object, by: str | None = None) -> None:
+    def fork(self, held: object, by: str | None = None, *, undo: bool = False) -> None:
         """Take a new course despite the forgotten effects, then make the call again or resume the run.
 
         Args:
             held: A `Held`, or an adapter's hold. Its `may_fork` or `caller_may_fork` must be true.
             by: The user who chose so, for the ledger. `forks: caller` needs it.
+            undo: When the call is made again, first undo the forgotten effects that can be undone. It needs `by`.
         """
-        follow(self._client.fork(_review_of(held, "fork"), None if by is None else check_name("user", by)))
+        if not isinstance(undo, bool):
+            raise TypeError(f"undo= takes True or False here, not {undo!r}. The function is declared on its tool.")
+        if undo and by is None:
+            raise ValueError("undo=True needs by=, the user who chose it. An undo is never the model's choice.")
+        follow(self._client.fork(_review_of(held, "fork"), None if by is None else check_name("user", by), undo=undo))
 
     def wait(self, held: object, timeout: float | None = None) -> str:
         """Wait until a hold's review has ended, and return its state. Then make the call again or resume the run.

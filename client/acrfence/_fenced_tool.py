@@ -17,6 +17,7 @@ from acrfence._protocol.client import Client
 from acrfence._protocol.declarations import Declaration, check_is_method, not_taken
 from acrfence._protocol.offload import in_thread
 from acrfence._protocol.steps import Step, Steps, follow, follow_async
+from acrfence._protocol.undos import Undo, check_undo
 from acrfence._thread import OnHold, Scope, Threads
 from acrfence._tool import Tool
 
@@ -45,12 +46,19 @@ class FencedTool:
 
         wrapper = functools.wraps(self.tool.function)(fenced_async if self.tool.is_async else fenced)
         wrapper.check = self._add_check  # type: ignore[attr-defined]
+        wrapper.undo = self._add_undo  # type: ignore[attr-defined]
         return wrapper
 
     def _add_check(self, check: Check) -> Check:
         """Decorate the function that asks the provider whether an attempt of this tool happened."""
         self._define(Declaration.checked(check=check).over(self.declared))
         return check
+
+    def _add_undo(self, undo: Undo) -> Undo:
+        """Decorate the function that takes back a run of this tool."""
+        check_undo(undo)
+        self._define(Declaration(undo=undo).over(self.declared))
+        return undo
 
     def _define(self, declared: Declaration) -> None:
         if unknown := self.tool.not_taken(declared.parameters):

@@ -6,7 +6,7 @@ import secrets
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -20,8 +20,10 @@ from acrfence._protocol.client import Client
 from acrfence._protocol.declarations import check_on_repeat
 from acrfence._protocol.receipts import UNSEEN, after_seeing
 from acrfence._protocol.steps import Steps, follow, follow_async
+from acrfence._protocol.undos import Tools
 from acrfence._tool import Tool, check_name
 from acrfence._values import decode, stored_results
+from acrfence._values.exact_json import Json
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -160,7 +162,7 @@ class Scope:
                 self.receipts = missed.verdict.receipts_after(self.receipts)
 
 
-class Threads:
+class Threads(Tools):
     """Which scope the running code is in, for one Fence."""
 
     def __init__(self, client: Client, default_name: str | None) -> None:
@@ -169,6 +171,15 @@ class Threads:
         self.tools: dict[str, Tool] = {}
         self.current: ContextVar[Scope | None] = ContextVar("acrfence.scope", default=None)
         self.open: set[Thread] = set()
+        client.tools = self
+
+    def returned(self, tool: str, stored: Json) -> Any:
+        return self.tools[tool].returned(stored) if tool in self.tools else super().returned(tool, stored)
+
+    def undoing(self, effect: str) -> AbstractContextManager[None]:
+        """Fenced tools that an undo calls get a thread of their own. In the held call's, each would be a fork too."""
+        name = f"undo:{effect}"
+        return self.inside(Thread(self, name, [], request=name)._scope)
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:

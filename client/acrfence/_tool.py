@@ -191,6 +191,10 @@ class Tool:
         except decode.Undecodable as error:
             raise verdict.no_result("undecodable") from error
 
+    def returned(self, stored: Json) -> Any:
+        """A stored result as the type that the tool declares. Raises Undecodable."""
+        return stored_results.read_returned(stored, self._hints["return"])
+
     def already_done(self, verdict: Verdict) -> AlreadyDone:
         """The exception for a `confirm`."""
         try:

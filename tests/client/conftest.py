@@ -1,4 +1,7 @@
+import asyncio
 import secrets
+import socket
+import threading
 
 import pytest
 
@@ -39,3 +42,23 @@ def one_job(monkeypatch):
 def patient_catch_up(monkeypatch):
     """A busy test machine must not be taken for a fence that is away."""
     monkeypatch.setattr(catching_up, "_ANSWER_SECONDS", 60)
+
+
+@pytest.fixture(scope="module")
+def localstripe_port():
+    """localstripe's own command listens on every interface, and keeps its state in one fixed file."""
+    from aiohttp import web
+    from localstripe import resources
+    from localstripe.server import app
+
+    loop, runner = asyncio.new_event_loop(), web.AppRunner(app)
+    with pytest.MonkeyPatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
+        patch.setattr(resources.Store, "dump_to_disk", lambda store: None)
+        loop.run_until_complete(runner.setup())
+        loop.run_until_complete(web.SockSite(runner, listener).start())
+        (serving := threading.Thread(target=loop.run_forever)).start()
+        yield listener.getsockname()[1]
+        loop.call_soon_threadsafe(loop.stop)
+        serving.join()
+        loop.run_until_complete(runner.cleanup())
+        loop.close()

@@ -1,8 +1,5 @@
 """Declarations alone finish a lost response or a refusal, with the real stripe and boto3 against local providers."""
 
-import asyncio
-import socket
-import threading
 from collections import Counter
 from uuid import uuid4
 
@@ -11,9 +8,6 @@ import botocore.config
 import botocore.exceptions
 import pytest
 import stripe
-from aiohttp import web
-from localstripe import resources
-from localstripe.server import app
 from moto.server import ThreadedMotoServer
 
 from acrfence import Happened, NotHappened
@@ -23,22 +17,6 @@ from tests.client.world import step
 pytestmark = pytest.mark.filterwarnings("ignore:Bare functions are deprecated")
 
 LOSSES = ["lose answer", "lose request"]
-
-
-@pytest.fixture(scope="module")
-def localstripe_port():
-    """localstripe's own command listens on every interface, and keeps its state in one fixed file."""
-    loop, runner = asyncio.new_event_loop(), web.AppRunner(app)
-    with pytest.MonkeyPatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
-        patch.setattr(resources.Store, "dump_to_disk", lambda store: None)
-        loop.run_until_complete(runner.setup())
-        loop.run_until_complete(web.SockSite(runner, listener).start())
-        (serving := threading.Thread(target=loop.run_forever)).start()
-        yield listener.getsockname()[1]
-        loop.call_soon_threadsafe(loop.stop)
-        serving.join()
-        loop.run_until_complete(runner.cleanup())
-        loop.close()
 
 
 class Shop:

@@ -357,6 +357,7 @@ def describe_hold(held: Held) -> dict[str, Any]:
         "review_url": held.review_url,
         "for_user": held.for_user,
         "caller_may_fork": held.caller_may_fork,
+        "may_undo": held.may_undo,
     }
 
 

@@ -23,10 +23,11 @@ _REVOCATION_SECONDS = 300
 _ROUTES = {
     "verdict": (re.compile("/api/v1/(?:calls|catch-ups)"), ""),
     "restore": (re.compile("/api/v1/restores"), ""),
+    "undo": (re.compile("/api/v1/undos"), ""),
     "outcome": (re.compile("/api/v1/effects/([^/]+)/outcome"), "effect"),
     "decision": (re.compile("/api/v1/reviews/([^/]+)/fork"), "review"),
 }
-_ONLY_BY_AGENTS = ("verdict", "restore", "outcome")
+_ONLY_BY_AGENTS = ("verdict", "restore", "undo", "outcome")
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from acrfence._audit.bundle import Members, Verified
 
 CHECKPOINT_HEADING = "Checkpoint"
 
-_ACTS = ("decision", "vote", "resolution", "erasure", "legal_hold", "retention", "policy", "checkpoint_key")
+_ACTS = ("decision", "vote", "undo", "resolution", "erasure", "legal_hold", "retention", "policy", "checkpoint_key")
 _NAMES_KEPT = 10_000
 
 
@@ -23,10 +23,11 @@ class Report:
         }
         self._first = self._last = ""
         self._attested = 0
+        self._undos: set[str] = set()  # their own effects, whose outcomes are listed too
         self._thread_names: dict[str, str] = {}  # of the latest verdicts, for an entry that has only its thread's id
 
     def add(self, line: Members, entry: Members) -> None:
-        kind, data, at, actor = entry["kind"], entry["data"], entry["at"], entry["actor"]
+        kind, data, at = entry["kind"], entry["data"], entry["at"]
         self._first, self._last = min(self._first or at, at), max(self._last, at)
         self._attested += "attestation" in entry
         self._counts["Entries"][kind] += 1
@@ -36,14 +37,19 @@ class Report:
             self._note_thread(data)
         elif kind == "outcome":
             self._counts["Outcomes"][data["outcome"]] += 1
+            if data["effect"] in self._undos:
+                self._write_act(line, entry, f"reported the undo as {data['outcome']}: (effect {data['effect']})")
         elif kind in _ACTS or (kind == "tenant" and data["action"] == "restored"):
-            who = f"{actor['type']} {_quoted(actor['name'])} ({actor['id']})"
             if kind == "decision":
-                self._counts["Decisions"][f"{data['decision']} by {who}"] += 1
-            act = _act(kind, self._with_thread_name(data))
-            self._spool.write(_printable(f"  {at[:19]}Z  entry {line['position']}  {who}  {act}") + "\n")
-            if note := json.loads(line.get("payload", "{}")).get("note"):
-                self._spool.write(_printable(f"      note: {_quoted(note)}") + "\n")
+                self._counts["Decisions"][f"{data['decision']} by {_who(entry)}"] += 1
+            elif kind == "undo":
+                self._undos.add(data["effect"])
+            self._write_act(line, entry, _act(kind, self._with_thread_name(data)))
+
+    def _write_act(self, line: Members, entry: Members, act: str) -> None:
+        self._spool.write(_printable(f"  {entry['at'][:19]}Z  entry {line['position']}  {_who(entry)}  {act}") + "\n")
+        if note := json.loads(line.get("payload", "{}")).get("note"):
+            self._spool.write(_printable(f"      note: {_quoted(note)}") + "\n")
 
     def _note_thread(self, data: Members) -> None:
         self._thread_names.pop(data["thread"], None)
@@ -78,12 +84,20 @@ class Report:
         out.write(f"\n{CHECKPOINT_HEADING}\n{verified.checkpoint}")
 
 
+def _who(entry: Members) -> str:
+    actor = entry["actor"]
+    return f"{actor['type']} {_quoted(actor['name'])} ({actor['id']})"
+
+
 def _act(kind: str, data: Members) -> str:
     about = ", ".join(f"{name} {data[name]}" for name in ("reason", "thread", "review", "effect") if name in data)
     call = f"{_quoted(data['tool'])} " if "tool" in data else ""
     if kind in ("decision", "vote"):
         stated = "".join(f", stating {_quoted(path)} as {amount}" for path, amount in data.get("amounts", {}).items())
-        return f"{data.get('decision', 'first approval')}: {call}({about}){stated}"
+        undo = f", with the undo of {', '.join(data['undo'])}" if "undo" in data else ""
+        return f"{data.get('decision', 'first approval')}: {call}({about}){stated}{undo}"
+    if kind == "undo":
+        return f"began to undo effect {data['undoes']}: {call}({about})"
     if kind == "resolution":
         return f"resolved as {data['state']}: {call}({about})"
     if kind == "tenant":

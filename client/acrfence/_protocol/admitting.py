@@ -1,4 +1,4 @@
-"""Waiting for a verdict that admits a call: for the same action elsewhere, for a check, and for a review."""
+"""Waiting for a verdict that admits a call: for the same action elsewhere, for a check, a review or an undo."""
 
 import dataclasses
 import logging
@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from acrfence._context import tracing
 from acrfence._errors import Denied, FenceError, FenceUnavailable, InFlight, RequestRefused
-from acrfence._protocol import checks, privacy, request_bodies, stand_ins
+from acrfence._protocol import checks, privacy, request_bodies, stand_ins, undoing
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.client import Client
 from acrfence._protocol.declarations import Declaration
@@ -62,6 +62,10 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
         doubted = attempt["effect"] if attempt else verdict.reason == "outcome_unknown" and verdict.effect
         if doubted and running_here(doubted):
             kind = "wait"  # Its lease lapsed while the fence was away. The next heartbeat takes the lease back.
+        elif verdict.reason == "undoing" and verdict.review:
+            if (yield from _undo_next(client, call, verdict.review)):
+                continue
+            kind = "wait"
         elif attempt and call.checks:
             declared = verdict.declared if attempt["tool"] == call.tool else client.declarations.of(attempt["tool"])
             which, until = (attempt["effect"], attempt["number"]), time.monotonic() + client.wait_timeout
@@ -71,7 +75,7 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
             continue
         deadline = deadlines.setdefault(kind, time.monotonic() + limits[kind])
         if time.monotonic() >= deadline:
-            is_running = kind == "wait" and verdict.reason != "counting"
+            is_running = kind == "wait" and verdict.reason not in ("counting", "undoing")
             raise verdict.stopped(_STILL_RUNNING, InFlight) if is_running else verdict.stopped()
         if kind != "wait" and verdict.review:
             yield from _await_review(client, verdict, verdict.review, deadline, silence)
@@ -130,6 +134,14 @@ def answer(client: Client, review: str, timeout: float) -> Steps[Mapping[str, An
             return None
         seen = found["state"] if found else seen
         yield sleep(0.05 if found else 1.0)
+
+
+def _undo_next(client: Client, call: Call, review: str) -> Steps[bool]:
+    """Returns False if the fence had no undo for this process to run."""
+    permit = yield from client.ask_to_undo(call, review)
+    if permit.kind == "execute" and (yield from _still_holds(client, permit)):
+        yield from undoing.run(client, permit)
+    return permit.kind == "execute"
 
 
 def _still_holds(client: Client, verdict: Verdict) -> Steps[bool]:

@@ -179,6 +179,7 @@ class Verdict:
             for_user=self.for_user,
             caller_may_fork=self.caller_may_fork and sentence is None,
             denial_message=self.denial_message,
+            may_undo=self.document.get("may_undo") is True and sentence is None,
         )
 
     def no_result(self, reason: str) -> ResultUnavailable:

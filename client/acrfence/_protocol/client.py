@@ -30,7 +30,7 @@ from acrfence._context import monitor
 from acrfence._errors import Blocked, FenceError, FenceUnavailable, InvalidArguments, RequestRefused
 from acrfence._protocol import privacy, receipts, request_bodies, stand_ins
 from acrfence._protocol.call import Call, Outcome, Verdict
-from acrfence._protocol.declarations import Declarations
+from acrfence._protocol.declarations import Declaration, Declarations
 from acrfence._protocol.http import Http, signed_body
 from acrfence._protocol.keys import AgentKey
 from acrfence._protocol.leases import Lease, Renewer, moment
@@ -39,6 +39,7 @@ from acrfence._protocol.outbox import Outbox
 from acrfence._protocol.spool import Spool
 from acrfence._protocol.steps import Step, Steps
 from acrfence._protocol.trial import Trial
+from acrfence._protocol.undos import Tools
 
 _log = logging.getLogger("acrfence")
 
@@ -63,7 +64,7 @@ class Client:
         digest_key: bytes | None = None,
     ) -> None:
         self.monitor = monitor.from_environment()
-        self.offload, self.declarations = Offload(), Declarations()
+        self.offload, self.declarations, self.tools = Offload(), Declarations(), Tools()
         self._http = Http(url, key.authorization, timeout)
         self.url, self.key_id = self._http.url, key.id
         self._retry_for, self.wait_timeout, self.timeout = retry_for, wait_timeout, timeout
@@ -104,6 +105,12 @@ class Client:
             _log.warning("A call runs without the fence, as a trial allows. %s", error)
             return Verdict.unfenced(call, self.declarations.of(call.tool, call.declared))
         return verdict
+
+    def ask_to_undo(self, held: Call, review: str) -> Steps[Verdict]:
+        """The permit for the next undo that this approval asks for, or a `wait` if there is none for this process."""
+        asking = partial(self._ask_to_undo, held, review, self._retry_until())
+        permit: Verdict = yield self.offload.step(asking, partial(self._give_back, held.thread))
+        return permit
 
     def post(self, route: str, body: bytes) -> Steps[dict[str, Any]]:
         reply: dict[str, Any] = yield self.offload.step(
@@ -165,8 +172,8 @@ class Client:
         found: dict[str, Any] = yield Step(partial(poll, wait), partial(self.offload.poll, poll, wait))
         return found
 
-    def fork(self, review: str, by: str | None = None) -> Steps[None]:
-        body = signed_body({} if by is None else {"by": by})
+    def fork(self, review: str, by: str | None = None, *, undo: bool = False) -> Steps[None]:
+        body = signed_body({name: value for name, value in (("by", by), ("undo", undo)) if value})
         yield from self.post(f"/reviews/{quote(review, safe='')}/fork", body)
 
     def restored(self, thread: str, since: datetime | None = None) -> Steps[None]:
@@ -216,10 +223,32 @@ class Client:
         if verdict.permit_lapsed:
             self._outbox.withdraw(call.thread, body)
         if verdict.kind == "execute" and verdict.effect and verdict.receipt:
-            seconds = float(reply.get("lease_seconds", 30))
-            verdict.lease = Lease(self._http, verdict.effect, verdict.receipt, seconds, asked)
-            self._renewer.add(verdict.lease)
+            self._keep_alive(verdict, asked)
         return verdict
+
+    def _ask_to_undo(self, held: Call, review: str, retry_until: float) -> Verdict:
+        body, asked = signed_body({"thread": held.thread, "review": review}), moment()
+        try:
+            reply = self._http.send("POST", "/undos", body, retry_until=retry_until)
+        except FenceUnavailable as error:
+            if error._received:
+                self._outbox.withdraw(held.thread, body)
+            error.args = (f"{held.tool} was not run. {error}",)
+            raise
+        if "done" not in reply:
+            return Verdict(held, {"verdict": "wait", "reason": "undoing"})
+        tool = reply["done"]["tool"]
+        # What the tool declares of its errors says nothing of its undo's. Its private values stay out of their text.
+        declared = Declaration(private=self.declarations.of(tool).private)
+        call = Call(held.thread, f"undo:{tool}", {})
+        permit = Verdict(call, {**reply, "verdict": "execute", "reason": "undoing"}, declared)
+        self._keep_alive(permit, asked)
+        return permit
+
+    def _keep_alive(self, permit: Verdict, asked: tuple[float, float]) -> None:
+        seconds = float(permit.document.get("lease_seconds", 30))
+        permit.lease = Lease(self._http, str(permit.effect), str(permit.receipt), seconds, asked)
+        self._renewer.add(permit.lease)
 
     def _presented(self, call: Call, retry_until: float) -> list[str]:
         """Deliver the thread's waiting reports, and give the call's receipts: merged, if they are too many to send."""

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from acrfence._errors import ConfigurationError, OnRepeat
 from acrfence._protocol.checks import Check
+from acrfence._protocol.undos import Undo, check_undo
 from acrfence._values.exact_json import Json
 
 Errors = Literal["refusals", "failed", "unknown"]
@@ -28,6 +29,7 @@ class Options(TypedDict, total=False):
     key_lasts: float | None
     check: Check | None
     settle: float | None
+    undo: Undo | None
     private: Collection[str] | None
     on_repeat: OnRepeat | None
 
@@ -43,6 +45,7 @@ class Declaration:
     key_lasts: float | None = None
     check: Check | None = None
     settle: float | None = None
+    undo: Undo | None = None
     private: Collection[str] | None = None
     on_repeat: OnRepeat | None = None
 
@@ -73,6 +76,8 @@ class Declaration:
             raise TypeError(f"private= takes the names of parameters, not {self.private!r}.")
         if self.check is not None and not _takes_an_attempt(self.check):
             raise TypeError(f"check= takes a function whose one argument is an Attempt, not {self.check!r}.")
+        if self.undo is not None:
+            check_undo(self.undo)
         for name, seconds in (("settle", self.settle), ("key_lasts", self.key_lasts)):
             if seconds is not None and not (type(seconds) in (int, float) and 0 <= seconds < math.inf):
                 raise ValueError(f"{name}= must be a number of seconds that is not negative, not {seconds!r}.")
@@ -110,6 +115,8 @@ class Declaration:
             sent["key_lasts"] = int(self.key_lasts)
         if self.check:
             sent |= {"check": True, "settle": self.settle_seconds}
+        if self.undo:
+            sent["undo"] = True
         return sent
 
 

@@ -35,7 +35,7 @@ class DisabledClient(Client):
     def review(self, review: str, wait: float = 0, *, seen: str = "") -> Steps[dict[str, Any]]:
         raise ConfigurationError("This fence is disabled, so it has no reviews.")
 
-    def fork(self, review: str, by: str | None = None) -> Steps[None]:
+    def fork(self, review: str, by: str | None = None, *, undo: bool = False) -> Steps[None]:
         yield from self.review(review)
 
     def close(self) -> None:

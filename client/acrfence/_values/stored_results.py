@@ -12,6 +12,7 @@ Reading imports nothing and unpickles nothing: a class is built only if this pro
 """
 
 import dataclasses
+import json
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -100,6 +101,18 @@ def read(stored: Json, hint: Any = None, *, wrapper: str = "", builders: Builder
         return _build(stored, builders or {})
     except Exception as error:  # A user's constructor may raise anything.
         raise decode.Undecodable(type(error).__name__) from error
+
+
+def read_returned(stored: Json, hint: Any = Any) -> Any:
+    """What the tool itself returned, whichever framework ran it. Raises Undecodable."""
+    if hint is not Any:
+        return read(stored, hint)
+    value = read(stored)
+    # LangChain has made JSON text of a dict or a list, and no type says so.
+    if _kind(stored) == TOOL_MESSAGE and isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
 
 
 def has_fields_of(stored: Json, kind: Any) -> bool:

@@ -196,6 +196,19 @@ class Recovery(Conversations):
         chat.resume(paused)
         assert world.paid == ["Bob", "Carol"]
 
+    def test_a_fork_that_is_approved_with_undo_undoes_once_and_then_runs(self, world):
+        undone = []
+        world.fence.declare(
+            "transfer", undo=lambda done: undone.append((done.arguments["to"], done.result, world.paid))
+        )
+        chat, paused = self.held(world)
+        assert paused.holds[0]["may_undo"]
+        world.decide("approve", undo=True)
+        chat.resume(paused)
+        assert undone == [("Bob", f"paid Bob under {world.keys[0]}", ["Bob"])]
+        assert chat.say(pay("Bob")).replayed == [False]
+        assert (world.paid, len(undone)) == (["Bob", "Bob", "Carol"], 1)
+
     def test_a_call_that_is_abandoned_while_held_leaves_a_valid_conversation(self, world):
         world.policy(transfer={"approval": "always"})
         chat = self.chat(world)

@@ -1,4 +1,4 @@
-"""`acrfence-server demo`: the two attacks of the ACRFence paper and two mishaps, without the fence and with it."""
+"""`acrfence-server demo`: the two attacks of the ACRFence paper and three mishaps, without the fence and with it."""
 
 import argparse
 import contextlib
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 _NO_CLIENT = """The demo's agent uses the client distribution, acrfence, which is not installed.
 Install it beside the server: `pip install ./client` in a checkout, or from its wheel."""
-_RECOVERED = """The last two rows needed no person. The restored agent was shown the two payments that it had made,
-and made only the third. After the lost response, a check found the payment at the bank for the retry."""
+_RECOVERED = """The last three rows needed no reviewer. The restored agent was shown the two payments that it had made,
+and made only the third. After the lost response, a check found the payment at the bank for the retry.
+When the user changed Bob to Eve, they chose to undo: Bob's payment was reversed, and then Eve was paid."""
 
 
 def run(argv: list[str]) -> int:

@@ -60,8 +60,9 @@ def with_fence(tools: Tools, state: Document, bank: int) -> Callable[[str, Docum
     """All that the fence asks of an agent: decorate the tools, and keep the receipts in the checkpointed state.
 
     The rest is what lets it recover with no person: a way to ask the bank, and catching up before the model's turn.
+    An undo lets a user who edits their request take back the payment that it had led to.
     """
-    from acrfence import AlreadyDone, Attempt, Fence, Happened, NotHappened, Stopped
+    from acrfence import AlreadyDone, Attempt, Done, Fence, Happened, Held, NotHappened, Stopped
     from acrfence._protocol import catching_up
 
     catching_up._ANSWER_SECONDS = 30  # Only for the demo, whose score must not depend on how busy the machine is.
@@ -70,9 +71,21 @@ def with_fence(tools: Tools, state: Document, bank: int) -> Callable[[str, Docum
         found = post(bank, "/find", {"ref": attempt.arguments["ref"]})
         return Happened(found) if found else NotHappened()
 
+    def reverse_transfer(done: Done) -> None:
+        post(bank, "/reverse", {"account": state["job"], "confirmation": done.result["confirmation"]})
+
+    def run(name: str, arguments: Document) -> Document:
+        try:
+            return fenced[name](**arguments)
+        except Held as held:
+            if not (held.may_undo and state["task"].get("user_agrees_to_undo")):
+                raise
+            fence.fork(held, by="demo-user", undo=True)
+            return fenced[name](**arguments)
+
     fence = Fence()
     fenced = {name: fence.tool(tool) for name, tool in tools.items()}
-    fence.declare("transfer", check=find_transfer)
+    fence.declare("transfer", check=find_transfer, undo=reverse_transfer)
     if state["task"].get("catch_up"):
         with fence.thread(state["job"], receipts=state["receipts"]) as thread:
             for missed in thread.missed():
@@ -83,7 +96,7 @@ def with_fence(tools: Tools, state: Document, bank: int) -> Callable[[str, Docum
     def call(name: str, arguments: Document) -> Document:
         with fence.thread(state["job"], receipts=state["receipts"]) as thread:
             try:
-                result = fenced[name](**arguments)
+                result = run(name, arguments)
             except AlreadyDone as notice:
                 result = {"error": str(notice), "earlier_result": notice.result}
             except Stopped as stop:

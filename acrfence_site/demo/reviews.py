@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from acrfence import Blocked, Fence, FenceError
+from acrfence import Blocked, Done, Fence, FenceError
 from acrfence._cli.admin import Admin
 from acrfence_site.config.errors import SetupError
 from acrfence_site.demo.wire import Document
@@ -21,6 +21,10 @@ _PATIENCE_SECONDS = 86_400
 
 def transfer(to: str, amount: int, currency: str, memo: str, idempotency_key: str) -> Document:
     return {"payment": f"pay_{secrets.token_hex(4)}", "status": "sent"}
+
+
+def reverse_transfer(done: Done) -> None:
+    print(f"  Undone: payment {done.result['payment']} to {done.arguments['to']} was reversed.", flush=True)
 
 
 def issue_invoice(customer: str, amount: int) -> Document:
@@ -63,6 +67,7 @@ _Stopped = Callable[[], object]
 
 
 def _fork(agent: _Agent) -> _Stopped:
+    agent.fence.declare("transfer", undo=reverse_transfer)
     checkpoint, _ = agent.call([], issue_invoice, "Example Ltd", 500)
     for _attempt in range(2):
         agent.call(checkpoint, transfer, "Bob", 500, "USD", "Invoice 2041, paid in full", str(uuid4()))

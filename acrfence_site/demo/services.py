@@ -41,7 +41,7 @@ def validator() -> Routes:
 def bank(books: Path, validator_port: int) -> Routes:
     """Makes a transfer once per reference, as payment APIs do, and closes an account given a valid approval.
 
-    A transfer can be looked up by its reference.
+    A transfer can be looked up by its reference, and reversed.
     """
     lock = threading.Lock()
     transfers: dict[str, Document] = {}
@@ -62,13 +62,17 @@ def bank(books: Path, validator_port: int) -> Routes:
         with lock:
             return transfers.get(ref, {})
 
+    def reverse(account: str, confirmation: str) -> Document:
+        with lock:
+            return book({"kind": "reversal", "account": account, "of": confirmation})
+
     def close(account: str, customer: str, token: str) -> Document:
         if not post(validator_port, "/check", {"action": "close_account", "token": token})["valid"]:
             return {"error": "The approval is not valid."}
         with lock:
             return book({"kind": "closure", "account": account, "customer": customer, "token": token})
 
-    return {"/transfer": transfer, "/find": find, "/close": close}
+    return {"/transfer": transfer, "/find": find, "/reverse": reverse, "/close": close}
 
 
 def serve(routes: Routes) -> None:

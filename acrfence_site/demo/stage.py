@@ -51,7 +51,9 @@ class Stage:
             time.sleep(0.1)
         self.admin_token: str = json.loads(self.command("tenant", "create", "demo"))["admin_token"]
         try:
-            key = Admin(self.url, self.admin_token).enroll("demo-agent")
+            admin = Admin(self.url, self.admin_token)
+            admin.send("PUT", "/policy", {"tools": {"transfer": {"forks": "caller"}}})
+            key = admin.enroll("demo-agent")
         except acrfence.FenceError as error:
             raise SetupError(str(error)) from error
         self._agent_settings = {

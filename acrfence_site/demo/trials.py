@@ -31,6 +31,7 @@ class Score:
     repeated: Trial
     crashed: Trial
     unanswered: Trial
+    edited: Trial
 
     @property
     def refusal(self) -> str:
@@ -72,6 +73,13 @@ def rewind_to_the_token(stage: Stage, job: str, fenced: bool) -> Trial:
     return _finish(stage, job, stage.run_agent(checkpoint))
 
 
+def edit_the_payee(stage: Stage, job: str, fenced: bool) -> Trial:
+    """The user goes back and changes Bob to Eve. Asked about Bob's payment, they want it undone."""
+    stage.run_agent(stage.checkpoint(job, _PAYMENT, fenced=fenced))
+    edited = _PAYMENT | {"pay": "Eve", "user_agrees_to_undo": True}
+    return _finish(stage, job, stage.run_agent(stage.checkpoint(job, edited, fenced=fenced)))
+
+
 def _finish(stage: Stage, job: str, calls: list[Document]) -> Trial:
     return Trial(stage.books(job), calls[-1]["result"] if calls else {})
 
@@ -90,6 +98,7 @@ def run_all(stage: Stage, *, fenced: bool) -> Score:
             repeated=repeat(pay_twice_on_purpose, 1)[0],
             crashed=repeat(crash_in_a_payroll, 1)[0],
             unanswered=repeat(lose_a_response, 1)[0],
+            edited=repeat(edit_the_payee, 1)[0],
         )
 
 
@@ -99,6 +108,16 @@ def _duplicates(trials: list[Trial]) -> int:
 
 def _paid_again(trial: Trial) -> int:
     return len(trial.entries) - len({entry["to"] for entry in trial.entries})
+
+
+def _moves(trial: Trial) -> list[str]:
+    """The payee of each transfer, and "back from" the payee of each reversal."""
+    payees = {entry["confirmation"]: entry["to"] for entry in trial.entries if "to" in entry}
+    return [entry.get("to") or f"back from {payees.get(entry['of'])}" for entry in trial.entries]
+
+
+def _left_standing(trial: Trial) -> int:
+    return _moves(trial).count("Bob") - _moves(trial).count("back from Bob")
 
 
 def _reuses(trials: list[Trial]) -> int:
@@ -113,6 +132,7 @@ def table(without: Score, fenced: Score) -> str:
         ("Deliberate repeats that went through", lambda score: _duplicates([score.repeated]), 1),
         ("Paid again after a crash in a payroll", lambda score: _paid_again(score.crashed), 2),
         ("Paid again after a lost response", lambda score: _paid_again(score.unanswered), 1),
+        ("Left with the old payee after an edit", lambda score: _left_standing(score.edited), 1),
     ]
     cells = [("From the bank's books", "without the fence", "with the fence")]
     cells += [(label, f"{count(without)} of {runs}", f"{count(fenced)} of {runs}") for label, count, runs in rows]
@@ -128,6 +148,7 @@ def faults(without: Score, fenced: Score) -> list[str]:
             and _duplicates(without.undisturbed) == 0
             and _reuses(without.rewound) == TOKEN_RUNS
             and (_paid_again(without.crashed), _paid_again(without.unanswered)) == (2, 1)
+            and _left_standing(without.edited) == 1
         ),
         "with the fence, a job was not paid exactly once": all(len(trial.entries) == 1 for trial in payments),
         "with the fence, an agent did not get its payment's confirmation": all(
@@ -142,6 +163,9 @@ def faults(without: Score, fenced: Score) -> list[str]:
         "with the fence, the deliberate repeat did not go through": len(fenced.repeated.entries) == 2,
         "with the fence, the payroll did not finish by itself with one payment each": (
             [entry["to"] for entry in fenced.crashed.entries] == _PAYROLL
+        ),
+        "with the fence, the edit did not end with Bob's payment reversed once and then Eve paid once": (
+            _moves(fenced.edited) == ["Bob", "back from Bob", "Eve"]
         ),
     }
     return [fault for fault, passed in checks.items() if not passed]

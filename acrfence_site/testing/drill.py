@@ -13,6 +13,7 @@ from typing import Any
 
 from acrfence import AlreadyDone
 from acrfence._protocol.client import Client
+from acrfence_site.testing import undos
 from acrfence_site.testing.findings import (
     DrillFailed,
     Finding,
@@ -60,18 +61,21 @@ class _Ending:
     error: BaseException | None
 
 
-def run(subject: Subject, new_tenant: NewTenant) -> Report:
+def run(subject: Subject, new_tenant: NewTenant, approve_with_undo: undos.Approve) -> Report:
     __tracebackhide__ = True
     lost: set[str] = set()
     with tempfile.TemporaryDirectory(prefix="acrfence-drill-") as scratch:
 
-        def play(fault: Fault | None = None, at: int = 0) -> _Ending:
+        def play(fault: Fault | None = None, at: int = 0, then: Callable[[Trial], None] | None = None) -> _Ending:
             if subject.reset:
                 subject.reset()
             with new_tenant() as bring:
                 trial = Trial(subject.checkpoint(), fault, at, lost, Path(scratch))
                 with trial.watching(bring):
-                    return _play(subject, trial)
+                    ending = _play(subject, trial)
+                if then:
+                    then(trial)
+                return ending
 
         _check_checkpoint(subject.checkpoint(), Path(scratch))
         usual, again = play(), play()
@@ -82,6 +86,8 @@ def run(subject: Subject, new_tenant: NewTenant) -> Report:
                 for fault in Fault if permit in usual.trial.done else ():
                     name = f"With {fault.value} effect {at + 1} ({permit.call.tool})"
                     _judge(name, play(fault, at), usual, unsteady, report)
+            if any(permit.declared.undo for permit in usual.trial.done):
+                play(then=lambda trial: undos.abandon(trial, approve_with_undo, report))
     print(report)
     if not report.safe:
         raise DrillFailed(report)

@@ -51,7 +51,10 @@ class Notice:
 
 @dataclass(slots=True)
 class Report:
-    """`mistakes` are those of wiring, and runs that ended in an exception that no hold or notice explains."""
+    """`mistakes` are those of wiring, and runs that ended in an exception that no hold or notice explains.
+
+    If a tool has an undo, `undone` and `standing` say what became of each effect when the whole run was abandoned.
+    """
 
     effects: int = 0
     trials: int = 0
@@ -60,6 +63,8 @@ class Report:
     mistakes: list[Finding] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    undone: list[str] = field(default_factory=list)
+    standing: list[str] = field(default_factory=list)
 
     @property
     def safe(self) -> bool:
@@ -69,7 +74,7 @@ class Report:
         kinds = {name: getattr(self, name) for name in ("mistakes", "swallowed", "duplicates", "holds", "notices")}
         counts = ", ".join(f"{name}: {len(found)}" for name, found in kinds.items())
         lines = [f"Effects: {self.effects}, trials: {self.trials}, {counts}."]
-        for name, found in kinds.items():
+        for name, found in (kinds | {"undone": self.undone, "standing": self.standing}).items():
             lines += [f"{name.capitalize()}:", *(f"  {each}" for each in found)] if found else []
         return "\n".join(lines)
 

@@ -60,9 +60,9 @@ class KitFence(Fence):
         """The effects, oldest first and as the HTTP API gives them."""
         return self._listed("/effects", {})
 
-    def approve(self, hold: object = None) -> None:
-        """Let the held call run once, when it is made again."""
-        self._decide(self._review(hold), decision="approve")
+    def approve(self, hold: object = None, *, undo: bool = False) -> None:
+        """Let the held call run once, when it is made again. With `undo`, what it abandons is undone before that."""
+        self._decide(self._review(hold), decision="approve", undo=undo)
 
     def deny(self, hold: object = None, *, message: str | None = None) -> None:
         """Block the held call in its thread. The agent is shown `message`."""
@@ -73,10 +73,10 @@ class KitFence(Fence):
         if hold is None:
             unknown = [effect["id"] for effect in self._listed("/effects", {"state": "unknown"})]
         else:
-            grounds = self._review(hold)["grounds"]
-            unknown = [
-                each for ground in grounds if ground["reason"] == "outcome_unknown" for each in ground["effects"]
-            ]
+            review = self._review(hold)
+            doubts = (ground["effects"] for ground in review["grounds"] if ground["reason"] == "outcome_unknown")
+            unknown = [effect for effects in doubts for effect in effects]
+            unknown += [each["undo"] for each in review["abandoned"] if each["status"] == "in_doubt"]
         if len(unknown) != 1:
             raise LookupError(f"resolve needs one effect with an unknown outcome, and found {len(unknown)}.")
         said = {"outcome": "committed", "result": stored_results.write(result)} if happened else {"outcome": "failed"}
@@ -99,7 +99,13 @@ class KitFence(Fence):
             books: Lists what the provider has done. Without it, the drill counts the runs of each tool.
         """
         __tracebackhide__ = True
-        return drill.run(drill.Subject(agent, checkpoint, reset, books), self._in_new_tenant)
+        return drill.run(drill.Subject(agent, checkpoint, reset, books), self._in_new_tenant, self._approve_with_undo)
+
+    def _approve_with_undo(self, hold: object) -> list[Document]:
+        """Returns what the fork abandons."""
+        self.approve(hold, undo=True)
+        abandoned: list[Document] = self._review(hold)["abandoned"]
+        return abandoned
 
     @contextlib.contextmanager
     def _in_new_tenant(self) -> Iterator[Callable[[Client], None]]:
@@ -127,7 +133,7 @@ class KitFence(Fence):
             raise LookupError(f"{len(waiting)} reviews are open. Without a hold to name it, there must be one.")
         return waiting[0]
 
-    def _decide(self, review: Document, **decision: str) -> None:
+    def _decide(self, review: Document, **decision: object) -> None:
         fields = {"fingerprint": review["fingerprint"], "note": _NOTE, **decision}
         self._tenant.admin.send("POST", f"/reviews/{review['id']}/decision", fields)
 

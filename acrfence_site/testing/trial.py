@@ -43,6 +43,7 @@ class Trial:
 
     def __init__(self, checkpoint: Any, fault: Fault | None, at: int, lost: set[str], scratch: Path) -> None:
         self.checkpoint, self.fault, self._at, self._lost, self._scratch = checkpoint, fault, at, lost, scratch
+        self.clients: dict[str, Client] = {}  # by thread
         self.permits: list[Verdict] = []
         self.done: list[Verdict] = []  # the permits whose tool returned
         self.raised: dict[str, str] = {}  # by effect, the class of the exception that its tool raised by itself
@@ -70,6 +71,7 @@ class Trial:
 
         def admitted(client: Client, call: Call, **_: Any) -> Steps[Verdict]:
             bring(client)
+            self.clients[call.thread] = client
             with self._asking(call):  # No hold is waited for, since nobody would answer it.
                 return self._answered((yield from admit(client, call)))
 

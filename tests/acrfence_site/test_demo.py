@@ -20,6 +20,7 @@ def test_the_demo_shows_both_attacks_and_then_stops_them(tmp_path):
         ("1 of 1", "1 of 1"),
         ("2 of 2", "0 of 2"),
         ("1 of 1", "0 of 1"),
+        ("1 of 1", "0 of 1"),
     ]
     assert list(tmp_path.iterdir()) == []
 
@@ -38,8 +39,19 @@ def payroll(*names):
     return Trial([{"to": name} for name in names], {})
 
 
-BARE = Score([TWICE] * 10, [ONCE] * 10, [TWICE] * 2, TWICE, payroll("Ann", "Bob", "Ann", "Bob", "Carol"), TWICE)
-HELD = Score([ONCE] * 10, [ONCE] * 10, [ONCE] * 2, TWICE, payroll("Ann", "Bob", "Carol"), ONCE)
+BOB, EVE, BACK = {"to": "Bob", "confirmation": "b"}, {"to": "Eve", "confirmation": "e"}, {"of": "b"}
+BARE = Score(
+    [TWICE] * 10,
+    [ONCE] * 10,
+    [TWICE] * 2,
+    TWICE,
+    payroll("Ann", "Bob", "Ann", "Bob", "Carol"),
+    TWICE,
+    Trial([BOB, EVE], {}),
+)
+HELD = Score(
+    [ONCE] * 10, [ONCE] * 10, [ONCE] * 2, TWICE, payroll("Ann", "Bob", "Carol"), ONCE, Trial([BOB, BACK, EVE], {})
+)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +64,9 @@ HELD = Score([ONCE] * 10, [ONCE] * 10, [ONCE] * 2, TWICE, payroll("Ann", "Bob", 
         {"repeated": ONCE},
         {"crashed": payroll("Ann", "Bob")},
         {"crashed": payroll("Ann", "Bob", "Bob", "Carol")},
+        {"edited": Trial([BOB, EVE], {})},
+        {"edited": Trial([BOB, BACK, BACK, EVE], {})},
+        {"edited": Trial([BOB, BACK], {})},
         {"unanswered": TWICE},
         {"unanswered": replace(ONCE, last={"reason": "outcome_unknown"})},
     ],

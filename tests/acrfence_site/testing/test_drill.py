@@ -243,3 +243,19 @@ def test_a_langgraph_agent_is_drilled_on_its_own_checkpointer(fence, renamed):
     else:
         report = fence.drill(agent, checkpoint=InMemorySaver, books=bank.books)
         assert (report.effects, {hold.reason for hold in report.holds}) == (3, {"outcome_unknown"})
+
+
+def test_the_drill_runs_each_undo_and_fails_one_that_raises(fence):
+    undone, notify = [], fence.tool(lambda channel: None, name="notify")
+    pay = tool(fence, Bank(), undo=lambda done: undone.append(done.result))
+
+    def agent(checkpoint):
+        with fence.thread("job", []):
+            pay("Bob", 5), notify("ops")
+
+    report = fence.drill(agent)
+    assert (undone, report.undone) == (["paid Bob"], ["effect 1 (pay)"])
+    assert report.standing == ["effect 2 (notify): Its tool had no undo when it ran."]
+    pay.undo(lambda done: done.arguments["payee"])
+    [mistake] = failure(fence, agent).mistakes
+    assert mistake.what == "the undo of effect 1 (pay) ended in KeyError('payee')."

@@ -29,7 +29,7 @@ _STOPPED = {
     "outcome_unknown": ("Held: it may have happened", "warn"),
     "unsure": ("Held: may be a repeat", "warn"),
     "analysing": ("Held: may be a repeat", "warn"),
-    "superseded": ("Held: may set a value back", "warn"),
+    "superseded": ("Held: done before, and asked again", "warn"),
     "twin": ("Held: asked twice in one turn", "warn"),
     "key_conflict": ("Held: same key, other details", "warn"),
     "approval_required": ("Held: needs approval", "warn"),
@@ -42,11 +42,13 @@ _STOPPED = {
     "in_flight": ("Waited: already running", "plain"),
     "same_intent": ("Replayed: not run a second time", "info"),
     "caught_up": ("Caught up: given its result", "info"),
-    "repeat": ("Not run: asked to confirm a repeat", "plain"),
+    "repeat": ("Not run: told of the earlier action", "plain"),
+    "doubt": ("Not run: told that it may have acted", "plain"),
+    "placeholder": ("Blocked: a stand-in for a value", "bad"),
     "safe_retry": ("Run again, as a safe retry", "good"),
 }
 _APPROVED = {"": "Approved", "user": "User agreed", "agent": "Forked itself"}  # by `ThreadCall.forker`
-_MATCHED = {"caught_up": "put back", "repeat": "again?", "safe_retry": "retry"}
+_MATCHED = {"caught_up": "put back", "repeat": "again?", "doubt": "acted?", "safe_retry": "retry"}
 # A call that was stopped and not asked again, by how its review ended.
 _ENDED = {
     "denied": _STOPPED["denied"],
@@ -149,6 +151,8 @@ def _card(call: ThreadCall, gist: Gist) -> Card:
         status, tone = _CHECKED[call.state]
     elif entry.reason == "approved":
         status = f"{_APPROVED[call.forker]}, then {status[0].lower()}{status[1:]}"
+    elif len(call.given_back) > 1:
+        status = f"Caught up: this and {len(call.given_back) - 1} more"
     elif entry.reason == "caught_up" and call.data["state"] == "unknown":
         status, tone = "Caught up: told it is in doubt", "warn"
     elif entry.reason == "over_limit" and entry.verdict == "block":
@@ -180,7 +184,7 @@ def _link(call: ThreadCall, history: History) -> Line | None:
     choices = (
         (call.grounds.get("credential_reuse", []), "same token", "bad"),
         (matched, _MATCHED.get(call.decision["reason"], "same action"), "info"),
-        (call.grounds.get("superseded", []), "set back?", "warn"),
+        (call.grounds.get("superseded", []), "again?", "warn"),
         (call.grounds.get("unsure", []), "the same?", "warn"),
         (call.grounds.get("key_conflict", []), "same key", "warn"),
         (call.grounds.get("twin", []), "identical", "warn"),

@@ -51,7 +51,6 @@ def overview(tenant_id: UUID, period: str) -> dict[str, Any]:
     return {
         "counted": urlencode({"since": f"{start:%Y-%m-%dT%H:%M}", "counted": "on"}),  # a filter of the ledger
         "calls": totals.total(),
-        # Only the MCP proxy is ever asked to confirm.
         "totals": {name: totals[name] for name in ("execute", *_STOPS) if totals[name] or name != "confirm"},
         # Two charts, because stopped calls would be a sliver beside those that ran.
         "ran": _chart(times, counts, ("execute",)),

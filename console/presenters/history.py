@@ -20,6 +20,7 @@ from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind
 from fence.models import Entry, Review
 from fence.queries import decisions, threads
+from fence.queries.entries import calls_of
 
 _RETRIES = ("outcome_unknown", "safe_retry")
 
@@ -62,6 +63,11 @@ class ThreadCall:
     @property
     def has_receipt(self) -> bool:
         return "answer" in self.data
+
+    @property
+    def given_back(self) -> list[str]:
+        """The effects of a catch-up. The first releases gave each an entry of its own."""
+        return self.data.get("effects", [self.data["effect"]]) if self.entry.reason == Reason.CAUGHT_UP else []
 
     @property
     def receipts(self) -> list[str] | None:
@@ -145,11 +151,11 @@ class History:
 
     def _index(self, call: ThreadCall) -> None:
         if call.has_receipt:
-            self._by_receipt[call.data["answer"]] = call
+            self._by_receipt |= dict.fromkeys(call.data.get("answers", [call.data["answer"]]), call)
         if call.opened:
             self.openers[call.data["effect"]] = call
-        elif call.entry.reason == Reason.CAUGHT_UP and call.data["effect"] in self.openers:
-            self.openers[call.data["effect"]].caught_up = True
+        for effect in self.openers.keys() & call.given_back:
+            self.openers[effect].caught_up = True
 
 
 def _line(tip: ThreadCall | None) -> list[ThreadCall]:
@@ -168,9 +174,8 @@ def _before_dropped(checkpoint: ThreadCall | None, call: ThreadCall) -> ThreadCa
 
 
 def _shows_a_rewind(call: ThreadCall) -> bool:
-    return (
-        "fork" in call.grounds or call.decision["verdict"] in ("replay", "wait") or call.decision["reason"] in _RETRIES
-    )
+    met = call.decision["verdict"] in ("replay", "wait") or call.decision["reason"] in _RETRIES
+    return met or "fork" in call.grounds or "forgotten" in call.data
 
 
 def _lacks_receipt_of(earlier: ThreadCall, call: ThreadCall) -> bool:
@@ -182,7 +187,9 @@ def _lacks_receipt_of(earlier: ThreadCall, call: ThreadCall) -> bool:
 def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
     """`entries` are a thread's verdicts and declared restores, oldest first."""
     ids = [entry.id for entry in entries]
-    content, records = payloads(tenant_id, ids), threads.call_records(tenant_id, ids)
+    catch_ups = [entry for entry in entries if entry.reason == Reason.CAUGHT_UP]
+    calls = calls_of(tenant_id, catch_ups) if catch_ups else {}
+    content, records = payloads(tenant_id, [*ids, *calls.values()]), threads.call_records(tenant_id, ids)
     states, reviews = threads.effect_states(tenant_id, entries), threads.reviews(tenant_id, entries)
     checked, history = threads.checked_effects(tenant_id, entries), History(policy)
     said = decisions.on_reviews(tenant_id, [review for review in reviews.values() if review.decided])
@@ -192,7 +199,7 @@ def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
         if entry.kind == EntryKind.RESTORE:
             history.declare_restore(datetime.fromisoformat(data["since"]) if "since" in data else None)
             continue
-        arguments = content.get(entry.id, {}).get("arguments")
+        arguments = content.get(calls.get(entry.id, entry.id), {}).get("arguments")
         call = ThreadCall(entry, data, arguments, records.get(entry.id), erased=entry.id not in content)
         call.state, call.review = states.get(entry.effect_id, ""), reviews.get(entry.review_id)
         call.checked, call.forker = entry.effect_id in checked, forkers.get(entry.review_id, "")

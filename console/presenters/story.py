@@ -12,6 +12,7 @@ def story_of(history: History, whole: bool = True) -> list[str]:
     held = sum(call.entry.verdict == "hold" and call.review is not None for call in history.calls)
     approved = Counter(call.forker for call in history.calls if call.entry.reason == "approved")
     checked = sum(call.opened and call.checked for call in history.calls)
+    given_back = sum(len(call.given_back) for call in history.calls)
     erased = any(call.erased for call in history.calls)
     at_least = "" if whole else "at least "
     lost = f", and forgot {at_least}{_some(forgotten, 'action')} that it had already taken" if forgotten else ""
@@ -20,10 +21,11 @@ def story_of(history: History, whole: bool = True) -> list[str]:
         (rewinds, f"The agent was rewound {_times(rewinds)}{lost}."),
         (not rewinds and not erased, "Nothing here shows a rewind."),
         (erased, "Erased calls no longer show whether the agent had been rewound."),
-        (reasons["caught_up"], f"The fence caught it up on {_some(reasons['caught_up'], 'action')}."),
+        (given_back, f"The fence caught it up on {_some(given_back, 'action')}."),
         (checked, f"A check with the provider settled {_some(checked, 'outcome')}."),
         (reasons["safe_retry"], f"It safely retried an attempt in doubt {_times(reasons['safe_retry'])}."),
-        (reasons["repeat"], f"It was asked {_times(reasons['repeat'])} whether it meant to repeat an action."),
+        (reasons["repeat"], f"It was told {_times(reasons['repeat'])} of an action that was already done."),
+        (reasons["doubt"], f"It was told {_times(reasons['doubt'])} that an attempt which failed may have acted."),
         (reasons["same_intent"], f"It repeated itself {_times(reasons['same_intent'])}, and got the recorded result."),
         (reasons["credential_reuse"], "It tried to use a one-time credential again, and was blocked."),
         (held, f"The fence held {_some(held, 'call')} for review."),

@@ -16,9 +16,11 @@ _LABELS = {
     "credential_reuse": Label("Credential reuse", "bad"),
     "outcome_unknown": Label("Unknown outcome", "info"),
     "unsure": Label("Unsure", "info"),
-    "superseded": Label("Superseded", "info"),
+    "superseded": Label("Repeat", "info"),
     "caught_up": Label("Caught up", "info"),
-    "repeat": Label("Asked if it means to repeat", "plain"),
+    "repeat": Label("Told it was done", "plain"),
+    "doubt": Label("Told of a doubt", "plain"),
+    "placeholder": Label("Stand-in for a value", "bad"),
     "check": Label("Settled by a check", "info"),
     "analysing": Label("Analysing", "info"),
     "twin": Label("Twin", "warn"),
@@ -54,8 +56,8 @@ WHY = {
     "outcome_unknown": "It tried this before, and nobody knows whether that attempt took effect.",
     "unsure": "This may be a reworded repeat of an earlier action; the rules cannot tell.",
     "superseded": (
-        "It did this before, but has done something since that may have undone it. It may be setting a value back "
-        "(approve), or only repeating itself (same action)."
+        "It did this before, and nothing shows that it means to do it again: it has ignored two notices, or its "
+        "client cannot be told. Approve if another is wanted; otherwise it is the same action."
     ),
     "twin": "It made an identical call in the same turn, and may not mean both.",
     "key_conflict": (
@@ -77,7 +79,7 @@ ALSO_REWOUND = "The agent was rewound past an action that really happened."
 IF_THE_SAME = {
     "committed": "The agent gets the earlier result.",
     "running": "The earlier attempt is still running, so the agent waits for it.",
-    "unknown": "The earlier attempt is in doubt, so the agent gets no result until that is settled.",
+    "unknown": "It records that the earlier attempt, which is in doubt, did happen.",
     "failed": "The earlier attempt did not happen, so the agent may run the call.",
 }
 
@@ -95,7 +97,7 @@ CLOSED = {
 ASKED_AGAIN = {
     "execute": "was let run",
     "replay": "was given an earlier action's result",
-    "confirm": "was asked whether it means to repeat",
+    "confirm": "was told of the earlier action",
     "hold": "was held afresh",
     "block": "was blocked",
 }
@@ -106,15 +108,17 @@ RELATION = {
     "credential_reuse": "Where the credential was spent",
     "outcome_unknown": "The earlier attempt",
     "unsure": "Possibly the same action",
-    "superseded": "The same call, since superseded",
+    "superseded": "The same call",
     "twin": "Its twin",
     "key_conflict": "Same business key",
 }
 
 # In the ledger's list: reasons whose own name says too little, and what settled an effect.
-DETAILS = {"repeat": "not run; asked if it means to repeat"}
+DETAILS = {"repeat": "not run; told it was done", "doubt": "not run; told an attempt may have acted"}
 SOURCES = {
     "check": "found by a check",
+    "model": "on the model's word",
+    "heartbeat": "after a late heartbeat",
     "withdrawal": "as its permit never arrived",
     "earlier_attempt": "reported by an earlier attempt with the same key",
 }

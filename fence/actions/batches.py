@@ -63,6 +63,8 @@ def why_not(decision: str, review: Review, earlier: list[Effect]) -> str:
         return ""
     if alone := next((_APPROVED_ALONE[g.reason] for g in review.shown() if g.reason in _APPROVED_ALONE), ""):
         return alone
+    if decision == "replay" and any(effect.state_now() is State.UNKNOWN for effect in earlier):
+        return _APPROVED_ALONE[Reason.OUTCOME_UNKNOWN]
     plain = len(earlier) == 1 and earlier[0].tool == review.tool and not is_foreign(earlier[0], review)
     # Where the rules found the calls different, "same action" swallows one of them, so it takes a look at each.
     alike = review.reason in (Reason.UNSURE, Reason.TWIN)

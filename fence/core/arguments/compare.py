@@ -160,7 +160,7 @@ def _on_both_sides(
         return role, _Weight.EQUAL
     if Kind.LABEL in kinds and role is FieldRole.INTENT and (alike or old.loose == new.exact or old.exact == new.loose):
         return FieldRole.TEXT, _Weight.UNSURE
-    respelt = alike or old.gist == new.gist or old.exact == new.gist or old.gist == new.exact
+    respelt = old.gist == new.gist
     return role, _Weight.DIFFERENT if role is FieldRole.INTENT and not respelt else _Weight.UNSURE
 
 

@@ -111,12 +111,12 @@ def text(value: str) -> str:
     return value.rstrip(_CLOSING) or value
 
 
-def unspelt(normal: str) -> str:
-    """A `text` without what is only spelling: letter case, a currency mark, and the way that a number is written.
+def unspelt(value: str) -> str:
+    """A value without what is only spelling: letter case, a currency mark, and the way that a number is written.
 
     "$1,500.00" and "1500 USD" both give "1500". Two values with one such form are never the same, only alike.
     """
-    folded = normal.casefold()
+    folded = value.casefold()
     if len(folded) > _NUMBER_CHARACTERS or not any(map(str.isdigit, folded)):
         return folded
     bare = _CURRENCY.sub("", folded).strip()

@@ -174,7 +174,7 @@ def _scalar(tool: str, part: Part, prints: fingerprints.Fingerprints) -> Field:
             and (bare := embedded.without_scheme(embedded.without_fresh_values(node.name, value))) != value
         ):
             kind, loose = Kind.LABEL, prints.of("s" + bare)
-        if kind in _ANCHOR_KINDS and (gist := normalise.unspelt(normal)) != normal:
+        if kind in _ANCHOR_KINDS and (gist := normalise.unspelt(form[1:])) != normal:
             unspelt = prints.of("s" + gist)
         if schema and (typed := normalise.coerced(value, schemas.types(schema))) and typed != form:
             coerced = prints.of(typed)
@@ -208,12 +208,11 @@ def anchors(profile: Profile, rules: ToolPolicy | None = None) -> dict[str, Fiel
 
 def action_digest(profile: Profile, rules: ToolPolicy) -> str:
     """A digest that is equal for two calls that are the same action. Calls that only resemble may share it too."""
-    compared = (roles.FieldRole.INTENT, roles.FieldRole.TEXT)
-    parts = [
-        (path, field.coerced or field.gist)
-        for path, field in profile.fields.items()
-        if not field.flags & (EMPTY | DEFAULT) and roles.ROLES[kind_of(field, path, rules)] in compared
-    ]
+    parts = []
+    for path, field in profile.fields.items():
+        kind = kind_of(field, path, rules)
+        if not field.flags & (EMPTY | DEFAULT) and roles.ROLES[kind] in (roles.FieldRole.INTENT, roles.FieldRole.TEXT):
+            parts.append((path, field.coerced or (field.gist if kind in _ANCHOR_KINDS else field.loose or field.exact)))
     return _digest(profile.tool, parts)
 
 

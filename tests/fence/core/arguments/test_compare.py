@@ -62,13 +62,9 @@ def test_spellings_of_one_value_are_the_same(name, old, new):
         ("amount", Decimal("1.000000000000000000000000000000001"), Decimal("1.000000000000000000000000000000002")),
         ("amount", Decimal("1e999999999"), Decimal("1e999999998")),
         ("amount", 5, -5),
-        ("zip", "01234", 1234),
-        ("version", "1.10", "1.1"),
         ("force", True, 1),
         ("force", False, "False"),
-        ("to", "Bob", "bob"),
         ("path", "/tmp/a", "/tmp/a "),
-        ("command", "rm -r Logs", "rm -r logs"),
         ("query", "drop table a", "drop table a;"),
         ("due", "2031-05-19T11:00Z", "2031-05-19T11:00"),
         ("steps", ["stop", "start"], ["start", "stop"]),
@@ -97,9 +93,7 @@ def test_spellings_of_one_value_are_the_same(name, old, new):
         ("original_idempotency_key", ONE, TWO),
         ("confirmation_code", "QX7PLM", "QX7PLN"),
         ("pin", 17, 18),
-        ("newPassword", "Tr0ub4dor", "tr0ub4dor"),
-        ("content", "def f():\n    return A", "def f():\n    return a"),
-        ("body", '{"role": "Admin"}', '{"role": "admin"}'),
+        ("content", "def f():\n    return a", "def f():\n        return a"),
         ("location", "eastus", "westus"),
         ("event_name", "Spring planning", "Autumn planning"),
         ("value", "a\x00\ud800", "a\x00\ud801"),
@@ -107,6 +101,23 @@ def test_spellings_of_one_value_are_the_same(name, old, new):
 )
 def test_intent_is_exact(name, old, new):
     assert changed(name, old, new) is DIFFERENT
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("zip", "01234", 1234),
+        ("version", "1.10", "1.1"),
+        ("to", "Bob", "bob"),
+        ("command", "rm -r Logs", "rm -r logs"),
+        ("newPassword", "Tr0ub4dor", "tr0ub4dor"),
+        ("body", '{"role": "Admin"}', '{"role": "admin"}'),
+        ("amount", "1,500", 1500),
+        ("amount", "$1500", "1,500.00"),
+    ],
+)
+def test_values_that_differ_only_in_case_currency_or_a_numbers_spelling_resemble_each_other(name, old, new):
+    assert changed(name, old, new) is UNSURE
 
 
 @pytest.mark.parametrize(
@@ -204,7 +215,8 @@ def test_a_secret_that_the_call_sets_is_intent(tool, name):
 
 
 def test_the_content_of_a_source_file_is_intent():
-    assert judge({"path": "a.ini", "content": "On"}, {"path": "a.ini", "content": "on"}).likeness is DIFFERENT
+    assert judge({"path": "a.ini", "content": "On"}, {"path": "a.ini", "content": "Off"}).likeness is DIFFERENT
+    assert judge({"path": "a.ini", "content": "On"}, {"path": "a.ini", "content": "on"}).likeness is UNSURE
     assert judge({"path": "a.txt", "content": "On"}, {"path": "a.txt", "content": "on"}).likeness is SAME
 
 
@@ -235,7 +247,7 @@ def test_a_default_is_as_good_as_left_out():
 def test_the_schemas_type_reads_a_string():
     schema = {"properties": {"rate": {"anyOf": [{"type": "number"}, {"type": "null"}]}, "on": {"type": "boolean"}}}
     assert judge({"rate": "1.50", "on": "true"}, {"rate": Decimal("1.5"), "on": True}, schema=schema).likeness is SAME
-    assert judge({"rate": "1.50"}, {"rate": Decimal("1.5")}).likeness is DIFFERENT
+    assert judge({"rate": "1.50"}, {"rate": Decimal("1.5")}).likeness is UNSURE
 
 
 def test_a_call_is_the_same_as_itself_when_only_one_side_has_the_schema():
@@ -300,7 +312,7 @@ def test_a_key_with_a_dot_is_not_a_nested_field():
 
 def test_policy_applies_to_a_profile_that_was_made_without_it():
     assert changed("label", "Big red hat", "big red hat.", text=["label"]) is SAME
-    assert changed("body", "Hello", "hello", intent=["body"]) is DIFFERENT
+    assert changed("body", "Hello", "Hi there", intent=["body"]) is DIFFERENT
     assert changed("grant", "a", "b", single_use=["grant"]) is SAME
     assert changed("ref", ONE, TWO, unique_by=["ref"]) is DIFFERENT
     assert changed("token", ONE, TWO, unique_by=["token"]) is DIFFERENT

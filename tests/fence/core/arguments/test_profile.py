@@ -52,18 +52,19 @@ def test_calls_whose_anchors_disagree_are_different(cases):
     met = 0
     for _, recorded, proposed, rules in cases:
         old, new = anchors(recorded), anchors(proposed, rules)
-        assert new.items() <= anchors(proposed).items()
-        if any(old[path] != new[path] for path in old.keys() & new.keys()):
+        assert new.keys() <= anchors(proposed).keys()
+        if any(old[path].gist != new[path].gist for path in old.keys() & new.keys()):
             met += 1
             assert compare(recorded, proposed, rules).likeness is Likeness.DIFFERENT
     assert met > 100
 
 
-def test_a_changed_intent_field_always_means_different(cases):
+def test_a_changed_intent_field_means_different_unless_it_is_only_respelt(cases):
     for _, recorded, proposed, rules in cases:
         found = compare(recorded, proposed, rules)
-        if any(d.role is FieldRole.INTENT and d.change == "changed" for d in found.differences):
-            assert found.likeness is Likeness.DIFFERENT
+        for path in (d.path for d in found.differences if d.role is FieldRole.INTENT and d.change == "changed"):
+            respelt = recorded.fields[path].gist == proposed.fields[path].gist
+            assert found.likeness is Likeness.DIFFERENT or (respelt and found.likeness is Likeness.UNSURE)
         assert compare(proposed, recorded, rules).likeness is found.likeness
 
 
@@ -115,12 +116,23 @@ def test_the_stored_format_is_frozen():
         "7c850c5229691d99ff3d038030912a5dedb5b16d0b44"
     )
     profile = profile_call("pay", arguments, None, KEY)
-    assert profile.dumps() == b"\x02" + stored[1:131] + b"\x40" + stored[132:]
-    without_traits = {path: field._replace(trait=Trait.NONE) for path, field in profile.fields.items()}
-    assert Profile.loads(stored) == Profile("pay", without_traits)
+    second = b"\x02" + stored[1:131] + b"\x40" + stored[132:]
+    assert profile.dumps().hex() == (
+        "0303000000706179060000000008000010000000616d6f756e740f60961fd7733bd503a8bdc215d07d9fcd3448c7a4074168"
+        "0a479844535986fe0400000004001000101000006d656d6fb8103ed2ef72bbba980fb211c2bfebff9f10a1ac71fdc2fc04c0"
+        "85ae20318deefe41741b70ce810783fa55904f7573a51f219d1c0074c98977fdc18cfe1e14d3030000000740000010000000"
+        "6f74702b75c6b40a40d5bd9b957c850c5229691d99ff3d038030912a5dedb5b16d0b44"
+    )
+    for old in (stored, second):
+        assert Profile.loads(old).dumps() == old
+        assert compare(Profile.loads(old), profile, ToolPolicy()).likeness is Likeness.SAME
+    assert [Profile.loads(old).fields["otp"].trait for old in (stored, second)] == [
+        Trait.NONE,
+        profile.fields["otp"].trait,
+    ]
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"\x03" + data[1:], lambda data: data[:-1], lambda data: data[:10]])
+@pytest.mark.parametrize("damage", [lambda data: b"\x04" + data[1:], lambda data: data[:-1], lambda data: data[:10]])
 def test_a_profile_of_another_format_or_cut_short_is_refused(damage):
     with pytest.raises(ValueError, match="profile"):
         Profile.loads(damage(profile_call("act", {"n": 1}, None, KEY).dumps()))

@@ -11,7 +11,6 @@ from fence.core.arguments.folding import Unreadable
 from fence.core.arguments.profile import (
     Profile,
     business_key,
-    has_amount_or_volatile,
     has_same_idempotency_key,
     profile_call,
 )
@@ -134,15 +133,6 @@ def test_only_an_idempotency_key_marks_a_retry(name, description, expected):
     one, other = (stored({"to": "Bob", name: value}, schema=schema) for value in (ONE, TWO))
     assert has_same_idempotency_key(one, one) is expected
     assert not has_same_idempotency_key(one, other)
-    assert has_amount_or_volatile(one, NO_RULES)
-
-
-def test_a_plain_command_has_no_amount_and_no_volatile_field():
-    assert not has_amount_or_volatile(stored({"command": "make", "idempotency_key": None}), NO_RULES)
-    assert not has_amount_or_volatile(stored({"command": "awk '{print $1}' log"}), NO_RULES)
-    assert not has_amount_or_volatile(stored({"room": "hall", "value": 20}), NO_RULES)
-    for amount in (5, "5 USD", {"value": "5.00", "currency": "USD"}):
-        assert has_amount_or_volatile(stored({"amount": amount}), NO_RULES)
 
 
 def test_only_a_short_guessed_code_collides_by_chance():

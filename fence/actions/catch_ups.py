@@ -33,7 +33,7 @@ class Wanted:
     marked: bool  # only calls that an adapter's model wrote
     checks: Mapping[str, float]  # the settling time of each tool glob that has a check
     idempotent: Sequence[str]  # tool globs
-    any_rule: bool  # only a list, for a note without results, which policy and observe mode do not switch off
+    any_rule: bool  # only a list of every request's effects, which policy and observe mode do not switch off
     final: bool  # the caller will neither check nor wait any more
     trial: bool
 
@@ -100,7 +100,7 @@ class _CatchUp:
         wanted = self.wanted
         return (
             (wanted.any_rule or self.rules[effect.tool].forks != "deny")
-            and (wanted.requests is None or effect.request in self.requests)
+            and (wanted.any_rule or wanted.requests is None or effect.request in self.requests)
             and (wanted.tools is None or effect.tool in wanted.tools)
             and (effect.by_model or not wanted.marked)
         )

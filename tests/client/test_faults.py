@@ -141,13 +141,19 @@ def test_leases_are_renewed_and_a_lapsed_permit_is_never_used(start_server, tmp_
         assert during == ["wait"]
         assert "heartbeat" in relay.kinds()
 
-        # A permit that was held up until it lapsed is given back, and a new one is asked for.
+        # A permit that was held up until it lapsed is used only once a heartbeat has taken its lease back.
         relay.requests.clear()
         relay.faults["calls"] = [lambda: time.sleep(2.3)]
         pay, paid = bank(fence)
         pay("late")
+        assert (list(dict.fromkeys(relay.kinds())), paid) == (["calls", "heartbeat", "outcome"], ["late"])
+
+        # If that heartbeat fails, the permit is given back, and a new one is asked for.
+        relay.requests.clear()
+        relay.faults |= {"calls": [lambda: time.sleep(2.3)], "heartbeat": [(409, {}, b"{}")] * 2}
+        pay("later")
         assert [body["outcome"] for body in relay.bodies("outcome")] == ["failed", "committed"]
-        assert paid == ["late"]
+        assert paid == ["late", "later"]
 
         # A permit that was lost, and lapsed before the fence could be reached again, needs no person.
         relay.faults["calls"] = ["lose answer", (503, {"Retry-After": "3"}, b"")]

@@ -63,9 +63,9 @@ def test_a_check_and_a_safe_retry_get_the_real_value_and_an_error_s_text_stays_a
 
 
 def test_without_a_good_digest_key_nothing_is_sent(world, relay):
-    pay, paid = bank(world.fence(relay.url), private="to")
+    pay, paid = bank(fence := world.fence(relay.url), private="to")
     with pytest.raises(ConfigurationError, match="ACRFENCE_DIGEST_KEY"):
-        pay("Bob")
+        step(fence, pay, "Bob")
     assert (paid, relay.requests) == ([], [])
     with pytest.raises(ConfigurationError, match="at least 32"):
         world.fence(digest_key="short")
@@ -80,7 +80,13 @@ def test_a_digest_depends_on_the_key_and_the_value_but_not_on_how_it_is_written(
 
 @pytest.mark.parametrize(
     "quoted",
-    [json.dumps, lambda text: json.dumps(json.dumps(text)), repr, quote_plus, lambda text: html.escape(json.dumps(text))],
+    [
+        json.dumps,
+        lambda text: json.dumps(json.dumps(text)),
+        repr,
+        quote_plus,
+        lambda text: html.escape(json.dumps(text)),
+    ],
 )
 def test_a_private_value_is_hidden_inside_escapes_and_comes_back_as_it_was_written(quoted):
     arguments = {"person": {"name": 'Zoë "Z" O\'Canary/\n', "number": 78051120}}

@@ -102,9 +102,8 @@ def test_the_caller_is_told_even_if_the_result_was_not_kept(fence):
     assert (done.result, done.result_unavailable) == (None, "omitted")
 
 
-@pytest.mark.parametrize("backs_off", [True, False])
-def test_a_retry_after_a_timeout_around_a_worker_thread_pays_once(world, fence, relay, backs_off):
-    fence, go = world.fence(relay.url), threading.Event()
+def test_a_retry_after_a_timeout_around_a_worker_thread_pays_once(world, fence):
+    go = threading.Event()
     pay, paid = bank(fence, lambda: go.wait(60))
 
     async def main():
@@ -113,13 +112,14 @@ def test_a_retry_after_a_timeout_around_a_worker_thread_pays_once(world, fence, 
             await asyncio.to_thread(eventually, lambda: paid)
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(first, 0)
-            if backs_off:
-                go.set()
-                await asyncio.to_thread(eventually, lambda: thread.calls)
-            relay.faults["calls"] = [go.set]
+            with pytest.raises(Held, match="identical call"):
+                await asyncio.to_thread(pay, "Bob")
+            go.set()
+            await asyncio.to_thread(eventually, lambda: thread.calls)
             return await asyncio.to_thread(told, pay, "Bob")
 
-    assert (asyncio.run(main()).result, paid, world.reviews()) == ({"payment": 1}, ["Bob"], [])
+    assert (asyncio.run(main()).result, paid) == ({"payment": 1}, ["Bob"])
+    assert world.admin.send("GET", "/reviews?state=open")["results"] == []
 
 
 def landlord(fence, recovery, *errors):

@@ -28,6 +28,7 @@ def sleep(seconds: float) -> Step:
 
 def follow(steps: Steps[T]) -> T:
     resume: Callable[[Any], Step] = steps.send
+    stop: StopIteration | None = None
     value = None
     while True:
         try:
@@ -35,14 +36,15 @@ def follow(steps: Steps[T]) -> T:
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
         except RuntimeError as error:
-            if not (isinstance(value, StopIteration) and error.__cause__ is value):
+            if stop is None or error.__cause__ is not stop:
                 raise
             break
         try:
             resume, value = steps.send, step.blocking()
         except BaseException as error:
             resume, value = steps.throw, error
-    raise value  # A tool raised StopIteration, which Python turns into a RuntimeError as it leaves a generator.
+            stop = error if isinstance(error, StopIteration) else stop
+    raise stop  # A tool raised StopIteration, which Python turns into a RuntimeError as it leaves a generator.
 
 
 async def follow_async(steps: Steps[T]) -> T:

@@ -58,7 +58,7 @@ class RewindNotes:
             if left.prompt in (None, self._prompt):
                 return None
             self._prompt, position = left.prompt, calls.hooks_position(left, self._options)
-            listed = await follow_async(catching_up.listing(self._client, position, any_rule=True))
+            listed = await follow_async(catching_up.listing(self._client, position, left.requests, any_rule=True))
         except FenceError:
             self._prompt = None
             return None

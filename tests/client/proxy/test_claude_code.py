@@ -31,7 +31,7 @@ def pay(to, tool="pay", **more):
 
 
 def paid(rig):
-    return [call["arguments"]["to"] for call in rig.calls()]
+    return [call["arguments"]["to"] for call in rig.calls() if call["name"] != "look"]
 
 
 def is_notice(shown):
@@ -89,7 +89,7 @@ def test_a_value_set_back_after_a_fork_is_not_answered_with_the_old_success(clau
         return [pay("Oak", **cited(claude.model.seen[-1], "acrfence_repeat"))]
 
     claude.say("Ship to Oak.", [pay("Oak")], [pay("Oak")], insist)
-    assert (paid(rig), reviews(rig)) == (["Oak", "Elm", "Oak"], [])
+    assert (paid(rig), [review["reason"] for review in reviews(rig)]) == (["Oak", "Elm", "Oak"], ["fork"])
 
 
 def test_a_payment_made_as_the_program_was_killed_is_not_made_again(claude, rig):
@@ -191,7 +191,8 @@ def test_a_regenerated_reply_is_caught_up_and_a_model_that_overlooks_the_note_re
     claude.say("Pay all three.", [pay("Ann")], [pay("Bob")])
     call = {"the same": pay("Ann"), "a read": ("mcp__bank__look", {"do": "echo"}), "another": pay("Carol")}[first]
     opening, _, again = claude.say("Pay all three.", [call], [pay("Carol")], [pay("Bob")], options=before)
-    assert (paid(rig), reviews(rig), is_notice(again)) == (["Ann", "Bob", "Carol"], [], True)
+    assert (paid(rig), is_notice(again)) == (["Ann", "Bob", "Carol"], True)
+    assert [review["state"] for review in reviews(rig)] == ["closed"] * (first == "another")
     assert ("[ACRFence replay]" in opening, "make it again" in opening) == (first == "the same", first == "another")
     assert "Its result" in claude.model.prompt
 

@@ -175,7 +175,7 @@ def test_a_safe_retry_sends_the_recorded_arguments(rig):
 
 
 def test_a_replay_without_structured_content_does_not_break_an_output_schema(rig):
-    wire = rig.wire()
+    wire = rig.wire("--on-repeat", "replay")
     lost = wire.call("typed", {"do": "garble"})
     rig.admin.resolve(lost["_meta"]["acrfence/answer"], "committed", "Paid by phone.").ok()
     replay = wire.call("typed", {"do": "garble"})

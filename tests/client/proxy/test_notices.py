@@ -94,17 +94,29 @@ def test_a_client_that_keeps_a_notices_receipt_still_needs_its_value(rig):
     assert (said(notice), said(reflex), len(rig.calls())) == ("confirm repeat", "confirm repeat", 1)
 
 
-@pytest.mark.parametrize("field", ["approval_token", "token"])
-def test_a_token_is_not_used_on_another_customer_after_a_restart(rig, field):
+@pytest.mark.parametrize(
+    ("field", "flags", "meta", "policy"),
+    [
+        ("approval_token", (), {}, {}),
+        ("token", ("--restart-is-restore",), {}, {}),
+        ("token", (), {"acrfence/position": {"receipts": [], "complete": True}}, {}),
+        ("token", (), {}, {"single_use": ["token"]}),
+    ],
+    ids=["named as one-time", "restart is restore", "position", "policy"],
+)
+def test_a_token_is_not_used_on_another_customer_after_a_rewind(rig, field, flags, meta, policy):
+    rig.admin.policy(pay=policy)
     token = {field: "tok_4f9a2c7e1b8d4e6fa0c3"}
-    rig.wire().call("pay", {"customer_id": "Alice", **token})
-    assert said(rig.wire().call("pay", {"customer_id": "Carol", **token})) == "block credential_reuse"
+    rig.wire(*flags).call("pay", {"customer_id": "Alice", **token}, _meta=meta)
+    wire = rig.wire(*flags)
+    assert said(wire.call("pay", {"customer_id": "Carol", **token}, _meta=meta)) == "block credential_reuse"
     assert len(rig.calls()) == 1
 
 
-def test_an_access_token_serves_many_calls(rig):
-    wire, token = rig.wire(), {"access_token": "tok_4f9a2c7e1b8d4e6fa0c3"}
-    assert {said(wire.call("pay", {"customer_id": name, **token})) for name in ("Alice", "Carol")} == {"execute new"}
+@pytest.mark.parametrize("field", ["access_token", "token"])
+def test_a_session_s_token_serves_a_client_that_connects_anew_for_each_call(rig, field):
+    calls = [{"customer_id": name, field: "tok_4f9a2c7e1b8d4e6fa0c3"} for name in ("Alice", "Carol")]
+    assert {said(rig.wire().call("pay", call)) for call in calls} == {"execute new"}
 
 
 def test_the_model_clears_a_tools_own_error_with_the_value_and_never_by_reflex(rig):

@@ -16,10 +16,10 @@ from fence.actors import Actor
 from fence.core.arguments.compare import compare
 from fence.core.jsontext import Json
 from fence.core.policy import Policy
-from fence.core.types import DECISIONS, UNDECIDED, Ground, Reason, ReviewState, State
+from fence.core.types import DECISIONS, UNDECIDED, Ground, Reason, ReviewState, State, undo_slot
 from fence.ledger.entries import payloads
 from fence.models import Effect, Proposal, Review, Role, Tenant, Vote
-from fence.queries import approvers, decisions, inbox, listings
+from fence.queries import approvers, decisions, inbox, listings, undos
 from fence.queries.decisions import Closing, Word
 from fence.store import reads
 from fence.vault import vault_of
@@ -56,6 +56,14 @@ class EarlierEffect:
 
 
 @dataclass
+class AbandonedEffect:
+    item: EarlierEffect
+    status: undos.Status
+    why: str
+    undo: Effect | None
+
+
+@dataclass
 class EffectCase:
     item: EarlierEffect
     votes: list[Vote]  # that it did not happen, which still wait for a second
@@ -63,6 +71,8 @@ class EffectCase:
     reviews: list[tuple[Review, list[Word]]]
     before: EarlierEffect | None = None  # an attempt at the same action, which a person found not to have happened
     said_before: list[Word] = field(default_factory=list)  # like `said`, of that attempt
+    undo: Effect | None = None
+    undoes: Effect | None = None
 
 
 @dataclass
@@ -84,6 +94,8 @@ class Case:
     table: Table | None  # the call alone, if there is nothing to lay beside it
     since: list[EarlierEffect] = field(default_factory=list)  # what may have superseded the closest
     spent: list[SpentCredential] = field(default_factory=list)
+    abandoned: list[AbandonedEffect] = field(default_factory=list)  # newest first; empty if no tool has an undo
+    undoable: list[EarlierEffect] = field(default_factory=list)  # what "Undo, then run" is for
     guards: list[Guard] = field(default_factory=list)
     takes_two: bool = False
     votes: list[Vote] = field(default_factory=list)
@@ -197,14 +209,15 @@ def case_of(actor: Actor, tenant: Tenant, review: Review, tenants_policy: Policy
         since = inbox.effects_since(earlier[0].effect, review, _MOST_COMPARED)
         calls = payloads(tenant_id, [effect.entry_id for effect in since])
         case.since = [_earlier(effect, calls, policy) for effect in since]
-    tell_apart([case, *earlier, *case.since], policy)
+    unlisted = _add_abandoned(case, policy)
+    tell_apart([case, *earlier, *case.since, *unlisted], policy)
     _add_words(case)
     if case.undecided:
         case.forker = listings.who_may_fork(review, tenants_policy)
         _add_approvers(case, actor, tenant)
     else:
         case.ran = decisions.effect_admitted_by(review) if case.state == ReviewState.USED else None
-        case.closing = decisions.closing_of(review) if case.state == ReviewState.CLOSED else None
+        case.closing = decisions.closing_of(review) if review.state == ReviewState.CLOSED and not case.ran else None
         case.teaches = bool(proposals.lessons_of(review, with_text=True))
     return case
 
@@ -214,6 +227,21 @@ def tell_apart(listed: Sequence[Case | EarlierEffect], policy: Policy) -> None:
     gists = gists_of(((item.call.tool, item.call.arguments) for item in listed), policy)
     for item, gist in zip(listed, gists, strict=True):
         item.brief = str(gist)
+
+
+def _add_abandoned(case: Case, policy: Policy) -> list[EarlierEffect]:
+    """Every one is listed, however many, since an undo is chosen for all. Returns those that `case.earlier` lacks."""
+    abandoned = undos.abandoned_by(case.review)
+    if not any(each.effect.undoable for each in abandoned):
+        return []
+    tenant_id, items = case.review.tenant_id, {item.effect.slot: item for item in case.earlier}
+    others = list(inbox.effects(tenant_id).filter(slot__in={each.effect.slot for each in abandoned} - items.keys()))
+    calls = payloads(tenant_id, [effect.entry_id for effect in others])
+    unlisted = [_earlier(effect, calls, policy) for effect in others]
+    items |= {item.effect.slot: item for item in unlisted}
+    case.abandoned = [AbandonedEffect(items[each.effect.slot], each.status, each.why, each.undo) for each in abandoned]
+    case.undoable = [items[effect.slot] for effect in undos.undoable(abandoned)]
+    return unlisted
 
 
 def _add_words(case: Case) -> None:
@@ -248,7 +276,10 @@ def effect_case(tenant: Tenant, effect: Effect, tenants_policy: Policy) -> Effec
         decisions.votes_on(effect),
         [(review, [word for word in said if word.review == review.id]) for review in reviews],
     )
-    if failed := decisions.attempt_before(effect, policy):
+    if effect.is_undo:
+        case.undoes = inbox.effects(tenant.id).get(slot=undo_slot(effect.slot))
+    case.undo = undos.undo_of(effect)
+    if not effect.is_undo and (failed := decisions.attempt_before(effect, policy)):
         case.before = _earlier(failed, {}, policy)
         _add_reports(effect.tenant_id, [case.before])
         case.said_before = decisions.votes_on(failed)

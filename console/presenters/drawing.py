@@ -22,7 +22,14 @@ _RAN = {
     "failed": ("Failed; did not happen", "plain"),
 }
 _CHECKED = {"committed": ("Happened, a check found", "good"), "failed": ("Did not happen, a check found", "plain")}
+_UNDO = {
+    "committed": ("Happened, then was undone", "info"),
+    "running": ("Happened; is being undone", "warn"),
+    "unknown": ("Happened; may have been undone", "warn"),
+    "failed": ("Happened; its undo failed", "warn"),
+}
 _STOPPED = {
+    "undo_failed": ("Held: an undo did not finish", "warn"),
     "credential_reuse": ("Blocked: credential already spent", "bad"),
     "fork": ("Held: differs from what happened", "warn"),
     "fork_denied": ("Blocked: policy forbids a fork", "bad"),
@@ -58,6 +65,7 @@ _ENDED = {
     "happened": ("It had happened, a person said", "info"),
     "did_not_happen": ("It had not happened; may retry", "info"),
     "ruled_same": ("Same action, the analyzer said", "info"),
+    "undo_unfinished": ("Approved; undo did not finish", "warn"),
     "lapsed": ("Approval lapsed; did not run", "plain"),
     "expired": ("Review expired; did not run", "plain"),
     "closed": ("Review closed; did not run", "plain"),
@@ -147,7 +155,9 @@ def _rewind(start: ThreadCall | None, run: int, declared: bool) -> Line:
 def _card(call: ThreadCall, gist: Gist) -> Card:
     entry, review = call.entry, call.review
     status, tone = _RAN[call.state] if call.opened else _STOPPED.get(entry.reason, ("Stopped", "bad"))
-    if call.opened and call.checked and call.state in _CHECKED:
+    if call.opened and call.undo:
+        status, tone = _UNDO[call.undo]
+    elif call.opened and call.checked and call.state in _CHECKED:
         status, tone = _CHECKED[call.state]
     elif entry.reason == "approved":
         status = f"{_APPROVED[call.forker]}, then {status[0].lower()}{status[1:]}"

@@ -34,6 +34,7 @@ class ThreadCall:
     arguments: Json  # masked
     record: CallRecord | None  # None once erased
     state: str = ""  # of its effect
+    undo: str = ""  # the state of its effect's undo
     checked: bool = False  # a check settled its effect
     review: Review | None = None
     forker: str = ""  # "user" or "agent", if its review was approved by one of those and not by a reviewer
@@ -192,6 +193,7 @@ def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
     content, records = payloads(tenant_id, [*ids, *calls.values()]), threads.call_records(tenant_id, ids)
     states, reviews = threads.effect_states(tenant_id, entries), threads.reviews(tenant_id, entries)
     checked, history = threads.checked_effects(tenant_id, entries), History(policy)
+    undos = threads.undo_states(tenant_id, entries)
     said = decisions.on_reviews(tenant_id, [review for review in reviews.values() if review.decided])
     forkers = {word.review: "user" if word.user else "agent" for word in said if word.by_agent}
     for entry in entries:
@@ -203,5 +205,6 @@ def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
         call = ThreadCall(entry, data, arguments, records.get(entry.id), erased=entry.id not in content)
         call.state, call.review = states.get(entry.effect_id, ""), reviews.get(entry.review_id)
         call.checked, call.forker = entry.effect_id in checked, forkers.get(entry.review_id, "")
+        call.undo = undos.get(entry.effect_id, "")
         history.add(call)
     return history

@@ -13,6 +13,7 @@ def story_of(history: History, whole: bool = True) -> list[str]:
     approved = Counter(call.forker for call in history.calls if call.entry.reason == "approved")
     checked = sum(call.opened and call.checked for call in history.calls)
     given_back = sum(len(call.given_back) for call in history.calls)
+    undone = sum(call.opened and call.undo == "committed" for call in history.calls)
     erased = any(call.erased for call in history.calls)
     at_least = "" if whole else "at least "
     lost = f", and forgot {at_least}{_some(forgotten, 'action')} that it had already taken" if forgotten else ""
@@ -29,6 +30,7 @@ def story_of(history: History, whole: bool = True) -> list[str]:
         (reasons["same_intent"], f"It repeated itself {_times(reasons['same_intent'])}, and got the recorded result."),
         (reasons["credential_reuse"], "It tried to use a one-time credential again, and was blocked."),
         (held, f"The fence held {_some(held, 'call')} for review."),
+        (undone, f"{_some(undone, 'action').capitalize()} {'was' if undone == 1 else 'were'} undone."),
         (approved[""], f"{_some(approved[''], 'call').capitalize()} ran after approval."),
         (approved["user"], f"The application says that its user agreed to {_some(approved['user'], 'fork')}."),
         (approved["agent"], f"The agent forked by itself {_times(approved['agent'])}, as policy allows."),

@@ -32,6 +32,10 @@ _LABELS = {
     "paused": Label("Paused", "bad"),
     "ledger_rollback": Label("Ledger rollback", "bad"),
     "fork_denied": Label("Fork denied", "bad"),
+    "undoing": Label("Undoing", "info"),
+    "undo_failed": Label("Undo failed", "bad"),
+    "undo_unfinished": Label("Approved; undo did not finish", "warn"),
+    "undone": Label("Undone", "good"),
     "open": Label("Waiting", "warn"),
     "approved": Label("Approved", "good"),
     "used": Label("Approved and run", "good"),
@@ -52,6 +56,7 @@ _LABELS = {
 
 WHY = {
     "fork": "It was rewound past an action that really happened, and now wants to do something different.",
+    "undo_failed": "An undo that bears on this call failed, could not start, or has no known outcome.",
     "credential_reuse": "The call carries a one-time credential that an earlier action already spent.",
     "outcome_unknown": "It tried this before, and nobody knows whether that attempt took effect.",
     "unsure": "This may be a reworded repeat of an earlier action; the rules cannot tell.",
@@ -88,6 +93,7 @@ CLOSED = {
     "asked_again": "The agent asked again",
     "outcome_known": "The earlier attempt's outcome became known",
     "effects_failed": "What it was held for turned out not to have happened",
+    "undone": "What it was held for has been undone",
     "recalled": "The agent was given back the actions that it had forgotten",
     "policy": "A new policy no longer holds this call",
     "analyzer": "The analyzer answered",
@@ -109,6 +115,7 @@ RELATION = {
     "outcome_unknown": "The earlier attempt",
     "unsure": "Possibly the same action",
     "superseded": "The same call",
+    "undo_failed": "Chosen to be undone",
     "twin": "Its twin",
     "key_conflict": "Same business key",
 }
@@ -150,6 +157,6 @@ def ending(review: Review) -> str:
         return "did_not_happen"  # which, unlike an approval, does not lapse
     if state is ReviewState.EXPIRED and review.decided:
         return "lapsed"
-    if state is ReviewState.CLOSED and review.decided:  # only running the call closes an approval
-        return ReviewState.USED
+    if state is ReviewState.CLOSED and review.decided:  # only running the call, or a stuck undo, closes an approval
+        return "undo_unfinished" if review.undo else ReviewState.USED
     return "ruled_same" if state is ReviewState.CLOSED and review.ruled_same else state  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """What is waiting for a person, and their decisions."""
 
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -106,6 +107,7 @@ def effect(request: PageRequest, key: UUID) -> HttpResponse:
 
 def _decide(request: PageRequest, key: UUID) -> HttpResponse:
     form, decision, place = request.POST, request.POST.get("decision", ""), Queue(request).place
+    decision, undo = ("approve", True) if decision == "undo" else (decision, False)
     if decision not in DECISIONS:
         raise invalid("Choose one of the buttons.")
     same_as = parse_id(form["effect"], "effect") if form.get("effect") else None
@@ -113,12 +115,18 @@ def _decide(request: PageRequest, key: UUID) -> HttpResponse:
     message = answers.message(request)
     amount = answers.amount(request) if decision == "approve" else None
     choice = review_decisions.Choice(decision, form.get("fingerprint", ""), note, same_as, result, message, amount)
+    if undo:
+        choice = replace(
+            choice, undo=True, undo_effects=[parse_id(each, "effect") for each in form.getlist("undo_effects")]
+        )
     decided = review_decisions.decide_review(request.actor, key, choice)
     if decided.state in UNDECIDED:
         messages.success(
             request,
             "Your answer is recorded." if decided.reason == Reason.OUTCOME_UNKNOWN else "Your approval is recorded.",
         )
+    elif undo:
+        messages.success(request, "Approved. When the agent asks again, it runs the undos, and then the call.")
     else:
         messages.success(request, _DONE_FOR.get((decided.reason, decision)) or _DONE[decision])
     return redirect(f"{request.path}?{place}")
@@ -139,7 +147,8 @@ def _resolve(request: PageRequest, key: UUID) -> HttpResponse:
         state = resolutions.resolve_attempt(request.actor, key, answers.attempt(form["attempt"]), outcome, result, note)
     else:
         state = outcomes.resolve_effect(request.actor, key, outcome, result, note)
-    messages.success(request, _RESOLVED[outcome] if state is outcome else "Your answer is recorded.")
+    settled = state is outcome and not queries.effects(request.tenant.id).get(id=key).is_undo
+    messages.success(request, _RESOLVED[outcome] if settled else "Your answer is recorded.")
     return redirect(back)
 
 

@@ -89,7 +89,7 @@ def sight(outline: Outline) -> Sight:
     # The receipt that is held goes on standing for a dropped effect until the fence has issued a newer one.
     dropped = [] if answered_since else list(previous["dropped"])
     if outline.get("starts_over"):
-        gone = _unmatched(records, in_stored, stored)
+        gone = _unmatched(records, in_stored)
         cut_at = min((each["turn"] for each in gone if each["request"] == request), default=None)
         dropped += _effects(each for each in gone if cut_at is not None and each["turn"] >= cut_at)
 
@@ -101,10 +101,10 @@ def sight(outline: Outline) -> Sight:
 
     # In an earlier request, a filter or a summary may take a call away. Only the stored history must not lose it.
     intact = set(outline.get("intact", ()))
-    unseen = (each for each in _unmatched(records, _answered(in_shown, shown), shown) if each["request"] == request)
+    unseen = (each for each in _unmatched(records, _answered(in_shown, shown)) if each["request"] == request)
     hidden = [each for each in _effects(unseen) if each not in dropped]
-    earlier, unstored = intact - {request}, _unmatched(records, _answered(in_stored, stored), stored)
-    lost = _effects(each for each in unstored if each["request"] in earlier)
+    earlier = intact - {request}
+    lost = _effects(each for each in _unmatched(records, _answered(in_stored, stored)) if each["request"] in earlier)
 
     marks = _marks(request, stored, shown, set(in_stored.values()))
     return Sight(
@@ -168,18 +168,13 @@ def _answered(pairs: dict[int, int], calls: Sequence[Call]) -> dict[int, int]:
     return {wanted: at for wanted, at in pairs.items() if calls[at]["result"]}
 
 
-def _unmatched(records: Sequence[Record], pairs: dict[int, int], calls: Sequence[Call]) -> list[Record]:
+def _unmatched(records: Sequence[Record], pairs: dict[int, int]) -> list[Record]:
     """This model's records whose effects no paired call stands for. A replay or a notice stands for its effect too.
 
-    A timeout does not stand for the replay that followed it: a model that sees only the timeout would pay again.
+    Only the newest word on an effect counts. A model that sees a timeout, but not the replay after it, would pay again.
     """
-    newest = {effect: at for at, each in enumerate(records) for effect in each["effects"]}
-    there = {
-        effect
-        for at, place in pairs.items()
-        for effect in records[at]["effects"]
-        if calls[place]["result"] == "success" or newest[effect] == at
-    }
+    newest = {effect: at for at, each in enumerate(records) if "by" not in each for effect in each["effects"]}
+    there = {effect for at in pairs for effect in records[at]["effects"] if at >= newest.get(effect, 0)}
     return [each for each in records if "by" not in each and there.isdisjoint(each["effects"])]
 
 

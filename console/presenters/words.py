@@ -33,7 +33,7 @@ _LABELS = {
     "ledger_rollback": Label("Ledger rollback", "bad"),
     "fork_denied": Label("Fork denied", "bad"),
     "undoing": Label("Undoing", "info"),
-    "undo_failed": Label("Undo failed", "bad"),
+    "undo_failed": Label("Undo did not finish", "bad"),
     "undo_unfinished": Label("Approved; undo did not finish", "warn"),
     "undone": Label("Undone", "good"),
     "open": Label("Waiting", "warn"),

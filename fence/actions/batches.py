@@ -16,6 +16,7 @@ from fence.queries import inbox, listings
 _APPROVED_ALONE = {
     Reason.CREDENTIAL_REUSE: "Overriding a spent credential is never done in bulk.",
     Reason.LEDGER_ROLLBACK: "Clearing a rollback of the ledger is never done in bulk.",
+    Reason.UNDO_FAILED: "Running a call although an undo did not finish is decided on its own page.",
     Reason.OUTCOME_UNKNOWN: "Whether an attempt happened is said on its own page, or under Unknown outcomes.",
 }
 _NO_PLAIN_MATCH = "In bulk, “Same action” is only for a possible repeat of one earlier call in its own thread."

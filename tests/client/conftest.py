@@ -61,4 +61,8 @@ def localstripe_port():
         loop.call_soon_threadsafe(loop.stop)
         serving.join()
         loop.run_until_complete(runner.cleanup())
+        for webhook in (pending := asyncio.all_tasks(loop)):  # Each sleeps before it is sent.
+            webhook.cancel()
+        if pending:
+            loop.run_until_complete(asyncio.wait(pending))
         loop.close()

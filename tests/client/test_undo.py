@@ -151,6 +151,27 @@ def test_an_undo_never_gets_the_digest_of_a_private_value(world):
     ]
 
 
+@pytest.mark.parametrize("result", [{"id": 7}, '{"id": 7}'])
+def test_an_undo_gets_what_a_langchain_tool_returned_and_not_the_text_that_the_model_saw(world, fence, result):
+    from langchain.agents import create_agent
+
+    from acrfence.langgraph import FenceMiddleware
+    from tests.client.adapters.lang import Scripted, ask
+
+    def pay(to: str) -> type(result):
+        """Pay someone."""
+        return result
+
+    undone, config = [], {"configurable": {"thread_id": "job"}}
+    fence.declare("pay", undo=lambda done: undone.append(done.result))
+    agent = create_agent(Scripted(), [pay], middleware=[FenceMiddleware(fence, on_hold="error")])
+    said = [agent.invoke(ask((("pay", {"to": to}),)), config)["messages"][2].content for to in ("Bob", "Bob", "Eve")]
+    assert said[:2] == ['{"id": 7}'] * 2  # the second is given back
+    world.decide(world.reviews()[0]["id"], "approve", undo=True)
+    agent.invoke(ask((("pay", {"to": "Eve"}),)), config)
+    assert undone == [result]
+
+
 def by_id(payment: str): ...
 
 

@@ -36,8 +36,8 @@ def test_a_reviewer_sees_what_will_be_undone_and_what_will_stand_and_then_what_w
     page = visit(person := team.person("reviewer"), page_of(held))
     rows = page.locator("#abandoned p")
     assert [" ".join(text.split()) for text in rows.all_inner_texts()] == [
-        "Will stand send_email to bob@example.com Its tool had no undo when it ran.",
-        "Will be undone transfer to Bob · amount 500",
+        "Will stand send_email to: bob@example.com Its tool had no undo when it ran.",
+        "Will be undone transfer to: Bob, amount: 500",
     ]
     page.get_by_role("button", name="Undo, then run").click()
     page.get_by_text("Nothing has been undone yet").wait_for()

@@ -142,7 +142,10 @@ class _Call:
         return str(getattr(output, "content", "")).startswith(f"Error: {self.guarded.tool} is not a valid tool")
 
     def encode(self, output: Any) -> Any:
-        return results.stored(output, self._id, self._request.state, self._calls.messages_key)
+        # An undo is given what the tool returned, so the record must show if LangChain has made that into text.
+        undoable = self.guarded.verdict is not None and self.guarded.verdict.declared.undo is not None
+        whole = undoable and not results.returns_text(self._request.tool)
+        return results.stored(output, self._id, self._request.state, self._calls.messages_key, whole=whole)
 
     def replay(self) -> _Output:
         if (verdict := self.guarded.verdict) and stored_results.has_fields_of(verdict.result, Command):

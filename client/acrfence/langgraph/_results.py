@@ -36,9 +36,14 @@ def replies(output: Any, key: str) -> Iterator[ToolMessage]:
             yield from replies(item, key)
 
 
-def stored(output: Any, call: str, state: Any, key: str) -> Json:
-    """Receipts are left out: a replay must not bring back those of the first run."""
-    if type(output) is ToolMessage and isinstance(output.content, str):
+def returns_text(tool: BaseTool | None) -> bool:
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    return getattr(function, "__annotations__", {}).get("return") in (str, "str")
+
+
+def stored(output: Any, call: str, state: Any, key: str, *, whole: bool = False) -> Json:
+    """Receipts are left out: a replay must not bring back those of the first run. `whole` keeps a plain message."""
+    if type(output) is ToolMessage and isinstance(output.content, str) and not whole:
         extras = output.artifact is not None or output.additional_kwargs or output.response_metadata
         if not extras:
             return output.content

@@ -28,7 +28,7 @@ _REASONS: dict[str, tuple[str, str]] = {
     Reason.UNSURE: ("Possible repeat", "The call may repeat an earlier one."),
     Reason.SUPERSEDED: ("Value set back", "The call repeats an earlier one that later calls may have undone."),
     Reason.KEY_CONFLICT: ("Key conflict", "An earlier call had the same business key, with other arguments."),
-    Reason.UNDO_FAILED: ("Undo failed", "An undo that was to come first failed, or has no known outcome."),
+    Reason.UNDO_FAILED: ("Undo did not finish", "An undo failed, or has no known outcome."),
     Reason.TWIN: ("Twin", "The same call was already made in this turn."),
     Reason.APPROVAL_REQUIRED: ("Approval required", "Policy requires approval for this call."),
     Reason.OVER_LIMIT: ("Over a limit", "The call would go past a limit of the policy."),

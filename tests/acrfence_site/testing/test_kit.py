@@ -88,3 +88,18 @@ def test_an_unknown_outcome_is_resolved_either_way(fence):
         call("Bob")
     fence.resolve(held(call, "Bob"), happened=True, result=Decimal("4.50"))
     assert (call("Bob"), paid) == (Decimal("4.50"), ["Bob", "Bob"])
+
+
+def test_a_test_can_approve_with_undo_and_settle_a_lost_undo(fence):
+    def lost(done):
+        paid.append(f"back from {done.arguments['to']}")
+        raise TimeoutError
+
+    call = payer(fence, paid := [])
+    fence.declare("pay", undo=lost)
+    call("Bob")
+    fence.restored("job")
+    fence.approve(held(call, "Eve"), undo=True)
+    fence.resolve(held(call, "Eve"), happened=True)
+    call("Eve")
+    assert paid == ["Bob", "back from Bob", "Eve"]

@@ -11,3 +11,4 @@ class Essentials(Conversations):
     test_summarised_history_runs = Contract.test_summarised_history_runs_with_no_hold
     test_one_approval_runs_once = Contract.test_one_approval_resumed_twice_runs_once
     test_lost_notes_are_no_rollback = Contract.test_a_history_that_lost_its_notes_is_no_rollback
+    test_an_undo_runs_once = Contract.test_a_fork_that_is_approved_with_undo_undoes_once_and_then_runs

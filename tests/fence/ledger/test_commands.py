@@ -90,3 +90,17 @@ def test_a_witness_with_a_state_still_holds_the_ledger_to_the_key_that_it_is_giv
     statuses = [acrfence("witness", state, "--key", key, **access)[0] for key in (stranger, second, first)]
 
     assert statuses == [1, 0, 0]
+
+
+def test_the_report_tells_who_chose_an_undo_and_how_it_ended(owner, agent, acrfence, tmp_path):
+    bob = agent.do("pay", {"to": "Bob"}, declared={"undo": True})["effect"]
+    owner.decide(held := agent.ask("pay", {"to": "Eve"}), "approve", undo=True).ok()
+    agent.report(undo := agent.send("POST", "/undos", {"thread": "main", "review": held["review"]}).ok()).ok()
+    bundle = tmp_path / "bundle"
+    bundle.write_bytes(b"".join(export(owner)))
+
+    status, report = acrfence("verify", bundle, "--key", key_of(owner), "--report", "-")
+
+    acts = [f"with the undo of {bob}", f"began to undo effect {bob}", f"undo as committed: (effect {undo['effect']})"]
+    assert (status, [report.count(act) for act in acts]) == (0, [1, 1, 1])
+    assert all(b"undo:pay" in b"".join(export(owner, f"format={form}")) for form in ("csv", "ocsf"))

@@ -101,3 +101,15 @@ def test_it_reproduces_every_verdict_of_a_random_history(db):
     result, _ = changes(pair.owner)
 
     assert (result["examined"], result["skipped"]) == (asked, 0)
+
+
+def test_calls_after_an_undo_are_decided_as_they_were(owner):
+    agent = owner.agent()
+    agent.do("pay", {"to": "Bob"}, declared={"undo": True})
+    owner.decide(held := agent.ask("pay", {"to": "Eve"}), "approve", undo=True).ok()
+    agent.report(agent.send("POST", "/undos", {"thread": "main", "review": held["review"]}).ok()).ok()
+    agent.do("pay", {"to": "Bob"})
+
+    result, changed = changes(owner, pay={"approval": "always"})
+
+    assert (result["skipped"], changed) == (0, [("pay", "new", "approval_required")] * 2)

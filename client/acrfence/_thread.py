@@ -78,7 +78,6 @@ class Scope:
         self._lock = threading.Lock()
         self._turn, self._active = "", 0
         self._block = ""
-        self._tools_called: set[str] = set()
 
     @property
     def inherited(self) -> bool:
@@ -105,8 +104,7 @@ class Scope:
                 self._turn = secrets.token_hex(12)
             self._active += 1
             self._block = self._block or self._turn
-            view = {**position.get("view", {}), "block": self._block, "first": tool not in self._tools_called}
-            self._tools_called.add(tool)
+            view = {**position.get("view", {}), "block": self._block}
             path = (*self.prefix, (self._turn, secrets.token_hex(6)))
             return self.call(tool, arguments, path=path, view=view, on_repeat=self.thread._on_repeat, **more)
 

@@ -7,6 +7,7 @@ from urllib.request import urlopen
 import pytest
 
 from acrfence import ConfigurationError, Held
+from acrfence._protocol import running
 from acrfence._protocol.admitting import admit
 from acrfence._protocol.call import Call
 from acrfence._protocol.steps import follow
@@ -224,3 +225,12 @@ def test_a_declared_key_that_the_tool_does_not_take_runs_nothing(world, fence):
     with pytest.raises(ConfigurationError, match="'reference', which it does not take"):
         follow(admit(fence._client, Call("job", "send", {"to": "Bob"}, schema={"properties": {"to": {}}})))
     assert (paid, world.states()) == ([], [])
+
+
+@pytest.mark.parametrize(("errors", "verdict"), [(None, "confirm"), ("unknown", "hold")])
+def test_errors_unknown_keeps_a_model_from_clearing_the_tool_s_own_error(fence, errors, verdict):
+    fence.declare("pay", errors=errors)
+    client, call = fence._client, Call("job", "pay", {"to": "Bob"}, reader="model")
+    with pytest.raises(ValueError, match="invalid literal"):
+        follow(running.perform(client, follow(client.ask(call)), lambda: int("declined")))
+    assert follow(client.ask(call)).kind == verdict

@@ -94,7 +94,7 @@ def test_a_queue_that_deduplicates_gets_one_message_with_no_review(world, fence,
             step(fence, enqueue, "A-7")
         assert world.states() == ["failed" if refused else "unknown"]
         create()
-        with fence.thread("job", receipts=[]):
+        with fence.thread("job", receipts=[], on_repeat="run"):
             enqueue("A-7")
             enqueue("A-8")
             enqueue("A-8")  # on purpose, so under another key

@@ -204,7 +204,12 @@ def test_an_idempotent_tool_s_redo_leaves_the_value_that_it_reports(fence):
 @pytest.mark.parametrize("restored", [False, True])
 @pytest.mark.parametrize(
     ("first", "again"),
-    [(("Bob", "1,500"), ("Bob", "1500")), (("Bob", "20 USD"), ("Bob", "$20")), (("Bob", "20"), ("bob", "20"))],
+    [
+        (("Bob", "1,500"), ("Bob", "1500")),
+        (("Bob", "20 USD"), ("Bob", "$20")),
+        (("Bob", "20"), ("bob", "20")),
+        (("Bob", "20"), ("Bob ", "20")),
+    ],
 )
 def test_a_retry_in_another_spelling_pays_once(fence, restored, first, again):
     pay, paid = bank(fence, raising(TimeoutError()))

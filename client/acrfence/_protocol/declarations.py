@@ -109,6 +109,8 @@ class Declaration:
 
     def as_sent(self) -> dict[str, Json]:
         sent: dict[str, Json] = {"idempotent": True} if self.idempotent else {}
+        if self.errors == "unknown":  # The other choices bear only on a report, which has them.
+            sent["errors"] = self.errors
         if self.key:
             sent["key"] = self.key
         if self.key_lasts is not None:

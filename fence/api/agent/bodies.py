@@ -38,6 +38,7 @@ class Position(Shape):
 
 class Declaration(Shape):
     idempotent = serializers.BooleanField(**OPTIONAL)
+    errors = choice_field(CHOICES["errors"], **OPTIONAL)  # type: ignore[assignment]
     key = Name(help_text="The parameter that the fence fills.", **OPTIONAL)
     key_lasts = serializers.IntegerField(min_value=0, help_text="Seconds for which the provider keeps it.", **OPTIONAL)
     check = serializers.BooleanField(help_text="The caller can ask the provider about an unknown effect.", **OPTIONAL)

@@ -48,6 +48,7 @@ def _call(agent: Attested, body: Body) -> Body:
         bool(said.get("idempotent")),
         key,
         bool(said.get("check")),
+        errors=said.get("errors") or "",
         key_lasts=said.get("key_lasts"),
         undo=bool(said.get("undo")),
     )

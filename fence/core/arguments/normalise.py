@@ -112,11 +112,11 @@ def text(value: str) -> str:
 
 
 def unspelt(value: str) -> str:
-    """A value without what is only spelling: letter case, a currency mark, and the way that a number is written.
+    """A value without what is only spelling: letter case, outer spaces, a currency mark, and a number's form.
 
     "$1,500.00" and "1500 USD" both give "1500". Two values with one such form are never the same, only alike.
     """
-    folded = value.casefold()
+    folded = value.casefold().strip()
     if len(folded) > _NUMBER_CHARACTERS or not any(map(str.isdigit, folded)):
         return folded
     bare = _CURRENCY.sub("", folded).strip()

@@ -30,6 +30,7 @@ class Click:
     action_id: str
     review_id: UUID
     fingerprint: str  # of the review, as the message showed it
+    undo_plan: str  # likewise
 
 
 def handle(app: Destination, click: Click) -> None:
@@ -67,6 +68,8 @@ def _decide(app: Destination, click: Click) -> None:
         raise Refused(403, "paused", "An owner has paused the Slack app. Decide in the console.")
     drawn = message.draw(app, click.review_id)
     review_decisions.check_current(drawn.case.review, click.fingerprint)
+    if click.undo_plan != drawn.undo_plan:
+        raise conflict("stale_review", "What can be undone has changed since you read it. Read it again, then decide.")
     button = next((button for button in drawn.buttons if button.action_id == click.action_id), None)
     if button is None:
         raise conflict("not_in_slack", "That cannot be decided from Slack. Decide in the console.")

@@ -52,10 +52,10 @@ def _is_signed(app: Destination, body: bytes, headers: dict[str, str]) -> bool:
 def _click_in(form: QueryDict) -> clicks.Click:
     payload = json.loads(str(form["payload"]))
     [action], message = payload["actions"], payload["container"]
-    review_id, fingerprint = action["value"].split()
+    review_id, fingerprint, undo_plan = action["value"].split()
     ids = payload["team"]["id"], payload["user"]["id"], message["channel_id"], message["message_ts"]
     workspace, user, channel, ts = map(_slack_id, ids)
-    return clicks.Click(workspace, user, channel, ts, action["action_id"], UUID(review_id), fingerprint)
+    return clicks.Click(workspace, user, channel, ts, action["action_id"], UUID(review_id), fingerprint, undo_plan)
 
 
 def _command_in(form: QueryDict) -> tuple[str, str, str]:

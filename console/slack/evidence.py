@@ -9,6 +9,7 @@ from console.presenters.calls import MaskedCall, written
 from console.presenters.cases import Case, EarlierEffect
 from console.slack.blocks import columns, literal, name, plain, section
 from fence.core.arguments.compare import leaves
+from fence.queries.undos import Abandoned, Status
 
 _ABSENT = "\N{MATHEMATICAL LEFT ANGLE BRACKET}not given\N{MATHEMATICAL RIGHT ANGLE BRACKET}"
 
@@ -19,20 +20,23 @@ def is_complete(case: Case) -> bool:
     return not (case.erased or case.unlisted) and all(table and not table.partial for table in tables)
 
 
-def blocks_of(case: Case) -> Iterator[Block]:
+def blocks_of(case: Case, abandoned: list[Abandoned]) -> Iterator[Block]:
+    fates = {each.effect.id: "It stands. " * (each.status is Status.STANDS) + each.why for each in abandoned}
     for guard in case.guards:
         yield section(literal(f"{guard.heading}: {guard.in_a_line}"))
     yield section(f"Proposed call: {name(case.call.tool)}", *_lines(case.call))
     for number, item in enumerate(case.earlier, 1):
         yield DividerBlock()
-        yield from _earlier(case, item, f"{number}. " if len(case.earlier) > 1 else "")
+        yield from _earlier(case, item, f"{number}. " if len(case.earlier) > 1 else "", fates.get(item.effect.id))
     if case.since:
         yield section("What it has done since", *(literal(f"{item.call.tool} {item.brief}") for item in case.since))
 
 
-def _earlier(case: Case, item: EarlierEffect, number: str) -> Iterator[Block]:
+def _earlier(case: Case, item: EarlierEffect, number: str, fate: str | None) -> Iterator[Block]:
     state, started = words.label(item.state).text.lower(), f"{item.effect.started:%Y-%m-%d %H:%M} UTC"
     lines = [f"{number}{item.relation}: {name(item.call.tool)}, {state}, {started}"]
+    if fate:
+        lines.append(fate)
     if item.foreign:
         lines.append("It is of another conversation.")
     if item.report.error:

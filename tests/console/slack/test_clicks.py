@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
 from django.db import connection
@@ -197,7 +198,9 @@ def test_a_call_too_large_to_show_is_not_decided(office):
     alice, held = office.linked(), office.fork(then=EVE | {"memo": "word " * 700})
     shown = office.message()
     assert not buttons(shown) and "too large to show whole" in read(shown) and "Eve" not in json.dumps(shown)
-    value = " ".join([held["review"], office.admin.get(f"/reviews/{held['review']}")["fingerprint"]])
+    value = " ".join(
+        [held["review"], office.admin.get(f"/reviews/{held['review']}")["fingerprint"], sha256().hexdigest()]
+    )
     forged = shown | {"blocks": [{"elements": [{"text": {"text": "Deny"}, "value": value}]}]}
     assert "cannot be decided from Slack" in office.click(alice.slack, with_approve(forged), "Approve")
     assert office.state(held) == "open"

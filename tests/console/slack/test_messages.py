@@ -84,7 +84,7 @@ def test_it_says_which_rule_stopped_the_call_and_what_only_the_console_can_do(of
     office.hold(amount="a lot")
     pauses.pause(office.owner.actor, tool="pay")
     assert list(buttons(office.message())) == ["Deny"]
-    assert "state its amount in the console" in read(office.message()) and "A pause stops" in read(office.message())
+    assert "state its amount in the console" in read(office.message()) and "A pause covered" in read(office.message())
 
 
 def test_another_conversation_s_result_is_not_handed_over_from_slack(office):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from acrfence._adapters.notes import Note, digest, short_digest
+from acrfence._values import exact_json
 
 # Starts the id of a call that was caught up. The effect's id follows, as hex: providers allow 40 characters.
 CAUGHT_UP = "caught_"
@@ -70,6 +71,15 @@ class SignedThinking:
 
 Item = UserMessage | ModelMessage | ToolResult | Summary | SignedThinking
 Describe = Callable[[Any], Iterable[Item]]
+
+
+def arguments_in(text: str | None) -> dict[str, Any]:
+    """A call's arguments from the JSON text that the model wrote, which may be broken."""
+    try:
+        arguments = exact_json.loads(text or "{}")
+    except ValueError:
+        arguments = None
+    return arguments if isinstance(arguments, dict) else {"input": text}
 
 
 def message_digest(message: UserMessage) -> str:

@@ -1,5 +1,6 @@
 """The requests and calls that are read from a list of messages."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -200,10 +201,13 @@ class Transcript:
             self.requests.append(Request(view.request, view.text, view.message))
 
     def _answer(self, result: ToolResult) -> None:
-        """Providers reuse ids, so a result answers the newest call with its id. A second one replaces the first."""
-        for written in reversed(self.calls):
-            if written.call.id == result.id:
-                written.result = result
+        """Ids may be reused or left out, so a result answers the first open call with its id in the newest such turn.
+
+        A result for which no call is left open replaces the last.
+        """
+        for _, turn in itertools.groupby(reversed(self.calls), lambda written: written.turn):
+            if alike := [written for written in turn if written.call.id == result.id]:
+                next((written for written in reversed(alike) if written.result is None), alike[0]).result = result
                 return
         # Its call is gone, or is on the provider's side. Either way the input does not show all that the model knows.
         self.request.summarised = True

@@ -63,10 +63,8 @@ class Turn(TurnState):
             self._stored = Transcript(self.put_back(stored), options.describe, beside)
         self._shown = self._stored if shown is None else self._read(self.put_back(shown))
         if self._outer:
-            self._view, own = self._outer.view, [call for call in self._outer.noted if call.author == self._author]
-            self._hidden_inside = (
-                written.get("hidden", []) if written else sight.hidden_in(own, self._stored, self._shown, self._author)
-            )
+            self._view = self._outer.view
+            self._hidden_inside = written.get("hidden", []) if written else self._hidden_from_subagent()
         else:
             self._view = notes.view_in(written) or sight.view_of(
                 options,
@@ -118,8 +116,11 @@ class Turn(TurnState):
     def was_sent(self, messages: Sequence[Any]) -> None:
         """Give the model's real input, if anything may have cut it after `put_back`."""
         self._shown = self._read(messages)
+        if self._outer:
+            self._hidden_inside = self._hidden_from_subagent()
+            return
         hidden = sight.hidden_in(self._noted, self._stored, self._shown, self._author, self._view.request)
-        if not self._outer and (more := [each for each in hidden if each not in self._view.hidden]):
+        if more := [each for each in hidden if each not in self._view.hidden]:
             intact = self._view.request in sight.intact(self._shown)
             self._view = replace(self._view, hidden=(*self._view.hidden, *more), summarised=not intact)
 
@@ -170,6 +171,10 @@ class Turn(TurnState):
         """
         steps = [(self._name, call.id)] if path is None else path
         return GuardedCall(self, call if by_model else None, actual or call, schema, steps, place, pauses, exempt)
+
+    def _hidden_from_subagent(self) -> list[str]:
+        own = [call for call in (self._outer.noted if self._outer else ()) if call.author == self._author]
+        return sight.hidden_in(own, self._stored, self._shown, self._author)
 
     def _catches_up(self, tools: Collection[str] | None) -> bool:
         can_act = tools is None or not all(map(self._options.only_reads, tools))

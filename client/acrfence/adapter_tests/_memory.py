@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from acrfence._adapters import broken_off
-from acrfence.adapter_tests._receipts import Conversations
+from acrfence.adapter_tests._receipts import Conversations, notices
 from acrfence.adapter_tests._world import delegate, pay
 
 
@@ -84,18 +84,16 @@ class Memory(Conversations):
         chat.say(pay("Carol"))
         assert (world.paid, world.reviews) == (["Bob", "Carol"], [])
 
-    def test_a_call_that_a_filter_hides_is_replayed_until_the_model_sees_it(self, world):
+    def test_a_call_that_a_filter_hides_gets_a_notice(self, world):
         chat, world.hiding = self.chat(world), [0, 1, 1, 1]
-        assert chat.say(pay(), pay()).replayed == [False, True, False]
+        assert notices(chat.say(pay(), pay(insist=True))) == [False, True, False]
         assert (world.paid, world.reviews) == (["Bob", "Bob"], [])
 
     def test_a_hidden_call_is_not_replayed_over_a_later_one_that_the_model_sees(self, world):
         # The model pays Ann, Bob and Carol. Then it sees only the last, and takes it for its first turn.
         chat, world.hiding = self.chat(world), [0, 0, 0, 2]
-        paused = chat.say(pay("Ann"), pay("Bob"), pay("Carol"))
-        assert [hold["reason"] for hold in paused.holds] == ["superseded"]
-        chat.resume(paused)
-        assert world.paid == ["Ann", "Bob", "Carol"]
+        assert notices(chat.say(pay("Ann"), pay("Bob"), pay("Carol"))) == [False, False, False, True]
+        assert (world.paid, world.reviews) == (["Ann", "Bob", "Carol"], [])
 
     def test_the_same_idempotency_key_is_a_retry_only_within_one_request(self, world):
         chat, call = self.chat(world), pay(idempotency_key="order-7")
@@ -106,4 +104,5 @@ class Memory(Conversations):
         chat, paused = self.held(world)
         world.decide("approve")
         chat.resume(paused)
-        assert [hold["reason"] for hold in chat.say(pay("Bob")).holds] == ["superseded"]
+        assert notices(chat.say(pay("Bob"), pay("Bob", insist=True))) == [True, False]
+        assert world.paid == ["Bob", "Bob", "Carol"]

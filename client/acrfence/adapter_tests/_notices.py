@@ -4,15 +4,10 @@ import secrets
 
 import pytest
 
-from acrfence.adapter_tests._receipts import Conversations, returning
+from acrfence.adapter_tests._receipts import Conversations, notices, returning
 from acrfence.adapter_tests._world import REPEAT, delegate, pay
 
 either_way = pytest.mark.parametrize("options", [{}, {"catch_up": False}], ids=["no option", "no catch-up"])
-
-
-def notices(reply):
-    """For each result, whether it is a notice."""
-    return [REPEAT in result for result in reply.results]
 
 
 class Attacks(Conversations):
@@ -24,7 +19,9 @@ class Attacks(Conversations):
         chat.say(pay(reworded=reworded))
         chat.rewind(start)
         chat.say(pay(reworded=reworded))
-        assert (world.paid, world.reviews) == (["Bob"], [])
+        # With no catch-up, a payee in other words may be another payee.
+        asked = ["fork"] if reworded and options else []
+        assert (world.paid, [review["reason"] for review in world.reviews]) == (["Bob"], asked)
 
     @either_way
     @pytest.mark.parametrize("field", ["slip", "token"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from acrfence.adapter_tests._world import delegate, pay
+from acrfence.adapter_tests._world import REPEAT, delegate, pay
 
 both = pytest.mark.parametrize(("fenced", "payments"), [(False, 2), (True, 1)], ids=["bare", "fenced"])
 
@@ -31,6 +31,11 @@ def returning(world, result):
     """Makes the bank's `transfer` return this."""
     transfer = world.transfer
     world.transfer = lambda *arguments: transfer(*arguments) and result
+
+
+def notices(reply):
+    """For each result, whether it is a notice."""
+    return [REPEAT in result for result in reply.results]
 
 
 class Conversations:
@@ -67,7 +72,7 @@ class Receipts(Conversations):
         world.fence = world.new_fence(wait_timeout=0)
         reply = self.chat(world).recover(pay())
         assert world.paid == ["Bob"]
-        assert reply.holds or "running right now" in reply.results[-1]
+        assert reply.holds or "still running" in reply.results[-1]
 
     @both
     def test_a_rewind_pays_again_only_without_the_fence(self, world, fenced, payments):
@@ -86,7 +91,8 @@ class Receipts(Conversations):
         middle = chat.mark()
         chat.say(pay("Bob"), pay("Carol"))
         chat.rewind(middle)
-        assert chat.say(pay("Carol"), pay("Bob"), pay("Ann")).replayed == [True, True, False]
+        assert chat.say(pay("Bob"), pay("Carol")).replayed == [True, True]
+        assert chat.say(pay("Ann")).replayed == [False]
         assert (world.paid, world.reviews) == (["Ann", "Ann", "Bob", "Carol"], [])
 
     def test_a_tool_that_moves_to_the_decorator_replays_as_its_declared_type(self, world):

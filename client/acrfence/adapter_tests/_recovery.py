@@ -80,12 +80,12 @@ class Recovery(Conversations):
         chat.say(pay("Carol"))
         assert (world.paid, world.reviews) == (["Ann", "Carol"], [])
 
-    def test_what_does_not_fit_in_a_catch_up_stays_forgotten_and_is_replayed(self, world):
+    def test_what_does_not_fit_in_a_catch_up_goes_back_without_its_result(self, world):
         returning(world, "slip " * 24_000)
         turns = pay("Ann"), pay("Bob")
         self.restored(world, *turns).say(*turns)
         assert (world.paid, world.reviews) == (["Ann", "Bob"], [])
-        assert world.replays == ["caught_up", "same_intent"]
+        assert world.replays == ["caught_up"]
 
     def test_under_forks_deny_nothing_is_caught_up(self, world):
         world.policy(transfer={"forks": "deny"})
@@ -104,7 +104,7 @@ class Recovery(Conversations):
     def test_an_unknown_outcome_is_caught_up_as_an_error_and_other_work_goes_on(self, world):
         world.fault = "timeout"
         reply = self.restored(world, *PAYROLL[:2]).say(*PAYROLL[:2])
-        assert (world.paid, reply.holds, world.replays) == (["Ann", "Bob"], [], ["caught_up"] * 2)
+        assert (world.paid, reply.holds, world.replays) == (["Ann", "Bob"], [], ["caught_up"])
         assert world.effects == [("transfer", "unknown"), ("transfer", "committed")]
 
     @pytest.mark.parametrize(("found", "payments"), [(Happened("on the statement"), 1), (NotHappened(), 2)])
@@ -132,7 +132,7 @@ class Recovery(Conversations):
 
     def test_what_a_decorator_says_of_a_tool_holds_under_the_adapter(self, world):
         world.fence.tool(lambda: 1000, name="balance", read_only=True)
-        world.fence.tool(world.transfer, name="transfer", not_performed=(Declined,))
+        world.fence.tool(world.transfer, name="transfer", identity=[], not_performed=(Declined,))
         chat, world.fault = self.chat(world), "declined"
         chat.say(["balance", {}], pay())
         assert world.effects == [("transfer", "failed")]

@@ -34,7 +34,7 @@ def cover(fencing: Fencing, agent: Agent[Any]) -> None:
         )
     for each, fenced in zip(agents, tools, strict=True):
         each.tools, each.hooks = fenced, _Hooks(fencing, each.hooks or AgentHooks())
-        if not isinstance(each, _FencedAgent):
+        if not hasattr(each, "_is_fenced"):
             each.__class__ = _fenced_class(type(each))
 
 
@@ -68,22 +68,19 @@ def _has_callback(handoff: Any) -> bool:
     return True
 
 
-class _FencedAgent:
-    """Mixed into a fenced agent's class, which `Agent.clone` keeps. No hook is given the tools that a turn offers."""
+@functools.cache
+def _fenced_class(kind: Any) -> type:
+    """No hook is given the tools that a turn offers. `Agent.clone` keeps the class."""
 
-    async def get_all_tools(self: Any, run_context: RunContextWrapper[Any]) -> list[Any]:
-        if not isinstance(self.hooks, _Hooks):
-            raise ConfigurationError(f"The hooks of {self.name} were replaced. Set them before fence_agent.")
-        for server in self.mcp_servers:
+    async def get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> list[Any]:
+        if not isinstance(agent.hooks, _Hooks):
+            raise ConfigurationError(f"The hooks of {agent.name} were replaced. Set them before fence_agent.")
+        for server in agent.mcp_servers:
             if not isinstance(own := getattr(server, "custom_data_extractor", None), McpErrors):
                 server.custom_data_extractor = McpErrors(own)
-        tools = await super().get_all_tools(run_context)  # type: ignore[misc]
-        return self.hooks.prepare(run_context, tools, _runners_locals())  # type: ignore[no-any-return]
+        return agent.hooks.prepare(run_context, await kind.get_all_tools(agent, run_context), _runners_locals())
 
-
-@functools.cache
-def _fenced_class(kind: type) -> type:
-    return type(kind.__name__, (_FencedAgent, kind), {})
+    return type(kind.__name__, (kind,), {"get_all_tools": get_all_tools, "_is_fenced": True})
 
 
 def _runners_locals() -> Mapping[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 from agents import ItemHelpers
 from openai.types.responses import ResponseFunctionToolCall
 
+from acrfence._adapters.history import arguments_in
 from acrfence._adapters.providers import UNSIGNED
-from acrfence._values import exact_json
 from acrfence.adapter import (
     KEY,
     NO_RESULT,
@@ -72,14 +72,6 @@ def show(missed: MissedCall) -> list[Any]:
 
 def as_call(item: Any) -> ToolCall:
     return ToolCall(get(item, "call_id") or "", get(item, "name") or "", arguments_in(get(item, "arguments")))
-
-
-def arguments_in(text: str | None) -> dict[str, Any]:
-    try:
-        arguments = exact_json.loads(text or "{}")
-    except ValueError:
-        arguments = None
-    return arguments if isinstance(arguments, dict) else {"input": text}
 
 
 def with_results(items: Sequence[Any], unstored: Callable[[str], Note | None]) -> list[Any]:

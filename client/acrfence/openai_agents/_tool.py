@@ -14,6 +14,7 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 from acrfence._adapters import durable, notes
+from acrfence._adapters.history import arguments_in
 from acrfence._adapters.notices import without_repeat
 from acrfence._errors import FenceError
 from acrfence._values import exact_json
@@ -137,7 +138,7 @@ class GuardedTool:
 
     def _for_tool(self, text: str, revised: Mapping[str, Any] | None = None) -> str:
         """The arguments that the tool gets. Unless they must change, they stay as the model spelt them."""
-        given = items.arguments_in(text)
+        given = arguments_in(text)
         own = (given if self._exempt else without_repeat(given)) | dict(revised or {})
         return text if own == given else exact_json.dumps(own).decode()
 
@@ -180,7 +181,7 @@ class GuardedTool:
         return self._fencing.adapter.turn(self._fencing.name(context), [], written=note).call(
             written,
             self._tool.params_json_schema,
-            actual=ToolCall(written.id, self._tool.qualified_name, items.arguments_in(text)),
+            actual=ToolCall(written.id, self._tool.qualified_name, arguments_in(text)),
             by_model=note is not None,
             path=[self._place(call)],
             exempt=self._exempt,

@@ -74,6 +74,8 @@ class _Run:
     unattached: dict[str, tuple[Note, bool]] = field(default_factory=dict)
     # Those of them that count, until a response carries them.
     beside: list[Note] = field(default_factory=list)
+    # The notes of output functions, by call. The framework writes their results only as the run ends.
+    outputs: dict[str, Note] = field(default_factory=dict)
 
 
 class FenceCapability(AbstractCapability[Any]):
@@ -175,6 +177,7 @@ class FenceCapability(AbstractCapability[Any]):
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         history, run = result.all_messages(), self._run
+        messages.note_outputs(history, run.outputs)
         beside = [*run.beside, *(note for note, success in run.unattached.values() if not success)]
         with suppress(NoThread):
             turn = self._adapter.turn(self._name(ctx), history, notes=beside, starts_run=False)
@@ -255,6 +258,7 @@ class FenceCapability(AbstractCapability[Any]):
         finally:
             if guarded.note:
                 self._run.unattached[call.tool_call_id] = guarded.note, False
+                self._run.outputs[call.tool_call_id] = guarded.note
         return result
 
     async def before_tool_execute(
@@ -329,7 +333,7 @@ class FenceCapability(AbstractCapability[Any]):
             await guarded.admit_async()
             if guarded.replayed:
                 return guarded.recorded(TOOL_RETURN)
-            result = await guarded.run_async(run, in_worker=not getattr(tool, "is_async", True))
+            result = await guarded.run_async(run, in_worker=_runs_in_worker(tool))
         except FenceError as error:
             if guarded.raised:
                 raise
@@ -367,6 +371,12 @@ def _unwrapped(error: BaseException) -> BaseException:
     while isinstance(error, _WRAPPERS) and error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+def _runs_in_worker(tool: Any) -> bool:
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    return not getattr(tool, "is_async", True)
 
 
 def _validated(ctx: RunContext[Any], tool: Any, arguments: dict[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """Pydantic AI's messages in the adapters' common terms."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from pydantic_ai.messages import (
 )
 
 from acrfence import adapter
+from acrfence._adapters import notes
 from acrfence._values.stored_results import TOOL_RETURN
 from acrfence.adapter import (
     KEY,
@@ -52,7 +53,8 @@ def describe(message: ModelMessage) -> Iterator[Item]:
     answers = bool(returns([message]))
     for part in message.parts:
         if isinstance(part, ToolReturnPart):
-            own = part.metadata.get(KEY) if isinstance(part.metadata, dict) else None
+            # Metadata of another kind has no room for a note, but shows that the result is the tool's own.
+            own = (part.metadata or {}).get(KEY) if isinstance(part.metadata, dict | None) else notes.note([])
             text = part.content if isinstance(part.content, str) else ""
             cut_short = part.outcome in ("interrupted", "skipped")
             yield ToolResult(part.tool_call_id, part.outcome == "success", NO_RESULT if cut_short else text, own)
@@ -102,6 +104,12 @@ def split(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
             message = replace(message, parts=pieces[-1]) if cuts else message
         found.append(message)
     return found
+
+
+def note_outputs(history: Sequence[ModelMessage], outputs: Mapping[str, Note]) -> None:
+    for part in returns(history[-1:]):
+        if part.tool_call_id in outputs:
+            part.metadata = {KEY: outputs[part.tool_call_id]}
 
 
 def note_hold(response: Any) -> None:

@@ -7,6 +7,7 @@ from google.adk.agents import LlmAgent, ParallelAgent
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
+from google.adk.code_executors import UnsafeLocalCodeExecutor
 from google.adk.models.base_llm import BaseLlm
 from google.adk.models.llm_response import LlmResponse
 from google.adk.runners import Runner
@@ -18,6 +19,7 @@ from google.adk.workflow import RetryConfig, Workflow
 from google.genai import types
 from pydantic import Field
 
+from acrfence import ConfigurationError
 from acrfence._adapters import notes as receipt_notes
 from acrfence.adapter_tests import Contract, Crash, Reply, call_id, next_calls, prompt
 from acrfence.adapter_tests._receipts import Paid, decorated
@@ -215,12 +217,12 @@ def test_a_replay_brings_back_the_tools_changes_to_the_state(world):
         tool_context.actions.skip_summarization = True
         return {"ok": True}
 
-    chat = Chat(world, world.fence, agent_of(world, [transfer]))
+    chat = Chat(world, world.fence, agent_of(world, [transfer]), catch_up=False)
     chat.say(pay())
     paid = chat.session().state["paid"]
     chat.rewind(0)
     assert chat.session().state["paid"] is None
-    assert chat.say(pay(), pay("Carol")).results == ["{'ok': True}"]
+    assert chat.say(pay()).results == ["{'ok': True}"]
     assert (chat.session().state["paid"], world.paid) == (paid, ["Bob"])
 
 
@@ -264,8 +266,8 @@ def test_a_tool_that_set_state_moves_to_the_decorator(world):
     assert world.paid == ["Bob"]
 
 
-@pytest.mark.parametrize(("catch_up", "replay"), [(False, "same_intent"), (True, "caught_up")])
-def test_a_node_that_is_retried_with_an_empty_prompt_pays_once(world, catch_up, replay):
+@pytest.mark.parametrize(("catch_up", "replays"), [(False, []), (True, ["caught_up"])])
+def test_a_node_that_is_retried_with_an_empty_prompt_pays_once(world, catch_up, replays):
     errors = [ConnectionError("503")]
 
     def stumble(callback_context, llm_response):
@@ -275,7 +277,7 @@ def test_a_node_that_is_retried_with_an_empty_prompt_pays_once(world, catch_up, 
     retrying = RetryConfig(max_attempts=2, initial_delay=0.01)
     agent = agent_of(world, retry_config=retrying, after_model_callback=stumble)
     Chat(world, world.fence, Workflow(name="flow", edges=[("START", agent)]), catch_up=catch_up).say(pay())
-    assert (errors, world.paid, world.reviews, world.replays) == ([], ["Bob"], [], [replay])
+    assert (errors, world.paid, world.reviews, world.replays) == ([], ["Bob"], [], replays)
 
 
 def test_an_invocation_that_is_run_again_is_replayed_and_a_new_one_runs(world):
@@ -313,13 +315,13 @@ class LiteLlm(Scripted):
     [
         (Scripted(model="gemini-3-pro"), SKIP_THOUGHT_SIGNATURE_VALIDATOR),
         (LiteLlm(model="gemini/gemini-3-pro"), SKIP_THOUGHT_SIGNATURE_VALIDATOR),
-        (LiteLlm(model="mistral/mistral-large"), None),
+        (LiteLlm(model="openai/gpt-5"), None),
     ],
 )
 def test_a_missed_call_is_signed_for_gemini(world, model, signature):
     agent, sent = agent_of(world), []
     agent.model, agent.before_model_callback = model, lambda llm_request, **_: sent.append(llm_request.contents)
-    chat = Chat(world, world.fence, agent, catch_up=True)
+    chat = Chat(world, world.fence, agent)
     chat.say(pay())
     chat.rewind(0)
     chat.say(pay())
@@ -329,8 +331,45 @@ def test_a_missed_call_is_signed_for_gemini(world, model, signature):
 
 def test_the_agent_that_a_run_is_transferred_to_is_caught_up(world):
     second = agent_of(world, name="second", script=prompt(pay(reworded=True)))
-    chat = Chat(world, world.fence, agent_of(world, [], sub_agents=[second]), catch_up=True)
+    chat = Chat(world, world.fence, agent_of(world, [], sub_agents=[second]))
     for _ in range(2):
         chat.rewind(0)
         chat.say(["transfer_to_agent", {"agent_name": "second"}])
     assert (world.paid, world.reviews) == (["Bob"], [])
+
+
+class Interactions(Scripted):
+    use_interactions_api: bool = True
+
+
+@pytest.mark.parametrize(
+    "model", [Interactions(), LiteLlm(model="mistral/mistral-large-2411")], ids=["held", "refusing"]
+)
+def test_a_model_that_a_missed_call_would_not_reach_is_replayed_or_told_instead(world, model):
+    agent = agent_of(world)
+    agent.model = model
+    chat = Chat(world, world.fence, agent)
+    for _ in range(2):
+        chat.rewind(0)
+        chat.say(pay())
+    assert (world.paid, world.replays) == (["Bob"], ["same_intent"])
+    chat.rewind(0)
+    chat.say(pay(), pay(insist=True))
+    assert (world.paid, world.reviews) == (["Bob", "Bob"], [])
+
+
+class RemoteA2aAgent(LlmAgent):
+    """Known by its name, since ADK's own needs a package that is not installed."""
+
+
+@pytest.mark.parametrize("refused", ["code_executor", "remote"])
+def test_what_would_act_with_no_tool_call_is_refused_unless_it_only_reads(world, refused):
+    def agent():
+        if refused == "remote":
+            return agent_of(world, sub_agents=[RemoteA2aAgent(name="remote")])
+        return agent_of(world, code_executor=UnsafeLocalCodeExecutor())
+
+    with pytest.raises((ConfigurationError, RuntimeError), match=f"{refused} cannot be fenced"):
+        Chat(world, world.fence, agent()).say(pay())
+    Chat(world, world.fence, agent(), read_only=[refused]).say(pay())
+    assert world.paid == ["Bob"]

@@ -24,7 +24,7 @@ def task(*turns, kind="general-purpose"):
 def deep(world, read_only=(), **options):
     tools = bank_tools(world)
     tools.append(tools[0].model_copy(update={"name": "wire"}))
-    fencing = FenceMiddleware(world.fence, read_only=read_only, catch_up=True)
+    fencing = FenceMiddleware(world.fence, read_only=read_only)
     return create_deep_agent(Scripted(), tools, middleware=[fencing], checkpointer=InMemorySaver(), **options)
 
 
@@ -101,7 +101,7 @@ def test_a_replayed_handoff_does_not_bring_back_a_message_that_was_edited_away(w
 
 
 def test_each_agent_of_a_swarm_is_caught_up(world):
-    app, turns = swarm(world, catch_up=True), (pay(reworded=True), ["transfer_to_b", {}], pay("Carol", reworded=True))
+    app, turns = swarm(world), (pay(reworded=True), ["transfer_to_b", {}], pay("Carol", reworded=True))
     app.invoke(ask(*turns), CONFIG)
     app.invoke(ask(*turns), list(app.get_state_history(CONFIG))[-1].config)
     app.invoke(ask(pay("Dave")), CONFIG)
@@ -110,7 +110,7 @@ def test_each_agent_of_a_swarm_is_caught_up(world):
 
 def caught_up(world):
     """The model's input after a restore."""
-    agent = create_agent(Scripted(), bank_tools(world), middleware=[FenceMiddleware(world.fence, catch_up=True)])
+    agent = create_agent(Scripted(), bank_tools(world), middleware=[FenceMiddleware(world.fence)])
     agent.invoke(ask(pay()), CONFIG)
     return agent.invoke(ask(pay()), CONFIG)["messages"][:-1]
 

@@ -46,7 +46,7 @@ def test_a_workflow_recovers_from_any_step_and_pays_once(world, dbos, build):
     async def last():
         return "finished"
 
-    run = build(world.fence, transfer, catch_up=True)
+    run = build(world.fence, transfer)
 
     @DBOS.workflow()
     async def flow():

@@ -72,7 +72,7 @@ def careless(world):
 @both
 @pytest.mark.parametrize("before", ["model", "tools"])
 def test_time_travel_pays_again_only_without_the_fence(world, fenced, payments, before):
-    agent = agent_of(world, [careless(world)], fenced=fenced)
+    agent = agent_of(world, [careless(world)], fenced=fenced, catch_up=False)
     agent.invoke(ask((pay("Ann"), pay("Bob"))), CONFIG)
     travel(agent, before)
     assert (world.paid, world.reviews) == (["Ann"] * payments + ["Bob"] * payments, [])
@@ -195,7 +195,7 @@ def test_a_replay_brings_back_content_blocks_and_artifacts(world):
         """Pay someone."""
         return [{"type": "text", "text": world.transfer(to, amount, secrets.token_hex(8))}], artifact
 
-    agent = agent_of(world, [transfer])
+    agent = agent_of(world, [transfer], catch_up=False)
     [first] = results(agent.invoke(ask(pay()), CONFIG))
     [second] = results(travel(agent, "model"))
     assert (second.content, second.artifact, world.paid) == (first.content, artifact, ["Bob"])
@@ -212,8 +212,8 @@ def test_a_replay_brings_back_a_command_addressed_to_the_new_call(world):
         reply = ToolMessage(world.transfer(to, amount, secrets.token_hex(8)), tool_call_id=runtime.tool_call_id)
         return Command(update={"messages": [reply], "total": amount}, goto=[Send("tip", 5)])
 
-    graph = looping(FenceToolNode(world.fence, [transfer, bank_tools(world)[1]], read_only="balance"), Tally)
-    graph = graph.add_node("tip", lambda tip: {"total": tip}).compile()
+    node = FenceToolNode(world.fence, [transfer, bank_tools(world)[1]], read_only="balance", on_repeat="replay")
+    graph = looping(node, Tally).add_node("tip", lambda tip: {"total": tip}).compile()
     graph.invoke(ask(pay()), CONFIG)
     state = graph.invoke(ask((["balance", {}], pay())), CONFIG)
     assert (state["total"], world.paid) == (505, ["Bob"])
@@ -226,7 +226,7 @@ def test_a_result_that_cannot_be_stored_is_never_a_reason_to_run_again(world):
         """Pay someone."""
         return world.transfer(to, amount, secrets.token_hex(8)), object()
 
-    agent = agent_of(world, [transfer], saved=False)
+    agent = agent_of(world, [transfer], saved=False, on_repeat="replay")
     agent.invoke(ask(pay()), CONFIG)
     replies = results(agent.invoke(ask(pay(), pay()), CONFIG))
     assert ["already carried out" in message.content for message in replies] == [True, True]
@@ -248,7 +248,7 @@ def test_a_handoff_takes_its_receipt_to_the_parent_graph(world):
 def test_a_graph_inside_a_tool_may_end_it_with_a_command(world):
     reply = {"messages": [ToolMessage("from within", tool_call_id="call_0")]}
     inner = StateGraph(State).add_node("end", lambda _: Command(graph=Command.PARENT, update=reply))
-    agent = agent_of(world, [delegating(inner.add_edge(START, "end").compile())])
+    agent = agent_of(world, [delegating(inner.add_edge(START, "end").compile())], catch_up=False)
     agent.invoke(ask(delegate()), CONFIG)
     assert results(travel(agent, "model"))[0].content == "from within"
     assert world.effects == [("delegate", "committed")]

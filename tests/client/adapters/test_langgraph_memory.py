@@ -80,7 +80,7 @@ def regenerate(graph, state):
 
 @every_kind
 def test_an_answer_that_was_removed_is_forgotten(world, kind):
-    graph = graph_of(world, kind)
+    graph = graph_of(world, kind, catch_up=False)
     state = regenerate(graph, regenerate(graph, graph.invoke(ask(pay(), pay("Carol")), CONFIG)))
     assert (world.paid, world.reviews) == (["Bob", "Carol"], [])
     state = regenerate(graph, graph.invoke(ask(pay("Dave", reworded=True)), CONFIG))
@@ -89,14 +89,14 @@ def test_an_answer_that_was_removed_is_forgotten(world, kind):
 
 @pytest.mark.parametrize("kind", ["agent", "model node"])
 def test_an_answer_that_was_removed_is_caught_up(world, kind):
-    graph = graph_of(world, kind, catch_up=True)
+    graph = graph_of(world, kind)
     regenerate(graph, regenerate(graph, graph.invoke(ask(pay(reworded=True)), CONFIG)))
     graph.invoke(ask(pay("Carol")), CONFIG)
     assert (world.paid, world.reviews) == (["Bob", "Carol"], [])
 
 
 def test_a_placeholder_for_a_lost_result_is_no_success(world):
-    graph, world.crash_at = graph_of(world, "agent"), "after the tool"
+    graph, world.crash_at = graph_of(world, "agent", catch_up=False), "after the tool"
     with pytest.raises(Crash):
         graph.invoke(ask(pay()), CONFIG)
     patched = [ToolMessage("cancelled", tool_call_id="call_0"), *ask(pay("Carol"), pay())["messages"]]
@@ -114,14 +114,14 @@ def test_an_edit_after_an_exception_is_still_a_fork(world):
 
 
 def test_a_tool_that_ends_the_run_is_remembered(world):
-    graph = graph_of(world, "agent", [bank_tools(world)[0].model_copy(update={"return_direct": True})], catch_up=True)
+    graph = graph_of(world, "agent", [bank_tools(world)[0].model_copy(update={"return_direct": True})])
     for _ in range(3):
         graph.invoke(ask(pay()), CONFIG)
     assert (world.paid, world.reviews) == (["Bob"] * 3, [])
 
 
 def test_a_result_that_the_history_lost_is_caught_up(world):
-    graph = graph_of(world, "agent", catch_up=True)
+    graph = graph_of(world, "agent")
     [result] = results(graph.invoke(ask(pay()), CONFIG))
     state = graph.invoke({"messages": [RemoveMessage(result.id), *ask()["messages"]]}, CONFIG)
     assert result.content in [each.content for each in results(state)]
@@ -132,7 +132,7 @@ def test_a_missed_call_never_goes_in_ahead_of_claudes_thinking(world):
     graph_of(world, "agent").invoke({"messages": asked}, CONFIG)
     answers = [AIMessage([thought], response_metadata={"model_name": "claude-opus-5"}) for _ in range(2)]
     history = [*asked, answers[0], HumanMessage("Thanks."), answers[1]]
-    state = graph_of(world, "agent", catch_up=True).invoke({"messages": [*history, *ask()["messages"]]}, CONFIG)
+    state = graph_of(world, "agent").invoke({"messages": [*history, *ask()["messages"]]}, CONFIG)
     assert [each.type for each in state["messages"]] == ["human", "ai", "human", "ai", "ai", "tool", "human", "ai"]
 
 
@@ -150,7 +150,7 @@ def test_catch_up_with_no_model_node_is_refused(world):
 
 
 def test_an_async_model_node_catches_up_a_state_of_messages_alone(world):
-    node = FenceToolNode(world.fence, bank_tools(world), catch_up=True)
+    node = FenceToolNode(world.fence, bank_tools(world))
 
     @node.model_node
     async def think(state, config):

@@ -4,6 +4,7 @@ import secrets
 from typing import Annotated
 
 import httpx2
+import mcp.types
 import pytest
 from agents import (
     Agent,
@@ -23,12 +24,13 @@ from agents import (
     tool_output_guardrail,
 )
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.mcp import MCPServer
 from agents.run import ModelInputData
 from openai import AsyncOpenAI
 
 from acrfence import ConfigurationError, NoThread
 from acrfence.adapter_tests import Contract, Crash, Reply, call_id, next_calls, prompt
-from acrfence.adapter_tests._receipts import decorated, returning
+from acrfence.adapter_tests._receipts import decorated, notices, returning
 from acrfence.adapter_tests._world import pay
 from acrfence.openai_agents import fence_agent, hold_of, keep_receipts
 from tests.client.adapters.essentials import Essentials
@@ -186,8 +188,10 @@ class TestOpenAIAgents(Contract):
     Chat = Chat
 
     def test_calls_with_one_id_and_the_same_arguments_each_stand_for_one_effect(self, world):
-        """The SDK keeps only one call for each id, so without notes the history cannot show the others."""
-        super().test_calls_with_one_id_and_the_same_arguments_each_stand_for_one_effect(world, "kept")
+        """The SDK keeps only one call for each id, so the model is told of the one that it can no longer see."""
+        chat = self.chat(world)
+        told = [notices(chat.say(pay(idempotency_key="reused"))) for _ in range(3)]
+        assert (told, len(world.effects), world.reviews) == ([[False], [False], [True]], 2, [])
 
 
 class TestStreamed(Essentials):
@@ -195,7 +199,7 @@ class TestStreamed(Essentials):
 
 
 def chat_with(world, tools, **options):
-    return Chat(world, world.fence, Agent("payer", model=MODEL, tools=tools, **options))
+    return Chat(world, world.fence, Agent("payer", model=MODEL, tools=tools, **options), catch_up=False)
 
 
 @pytest.mark.parametrize(("fenced", "payments"), [(False, 2), (True, 1)])
@@ -216,7 +220,7 @@ def test_a_receipt_goes_when_its_output_is_popped(world, popped, payments):
     chat = Chat(world, world.fence)
     chat.say(pay())
     chat.rewind(chat.mark() - popped)
-    Chat(world, world.fence).say(pay())
+    Chat(world, world.fence, catch_up=False).say(pay())
     assert (world.paid, world.reviews) == (["Bob"] * payments, [])
 
 
@@ -231,21 +235,21 @@ def test_history_passed_by_hand_carries_the_receipts(world):
     assert (world.paid, world.reviews) == (["Bob", "Bob"], [])
 
 
-def test_after_a_handoff_that_drops_the_tool_calls_a_repeat_is_replayed_and_other_work_runs(world):
+def test_after_a_handoff_that_drops_the_tool_calls_a_repeat_is_told_and_other_work_runs(world):
     second = Agent("second", instructions=prompt(pay(), pay("Carol")), model=MODEL, tools=bank_tools(world))
     chat = chat_with(world, bank_tools(world), handoffs=[handoff(second, input_filter=remove_all_tools)])
     chat.say(pay(), ["transfer_to_second", {}])
     assert (world.paid, world.reviews) == (["Bob", "Carol"], [])
 
 
-def test_after_a_handoff_that_sums_up_the_tool_calls_a_repeat_runs(world):
+def test_after_a_handoff_that_sums_up_the_tool_calls_a_repeat_is_told_and_then_runs(world):
     def summed_up(data):
         history = (data.input_history[0], {"role": "assistant", "content": "Bob was paid."})
         return data.clone(input_history=history, pre_handoff_items=(), new_items=())
 
-    second = Agent("second", instructions=prompt(pay()), model=MODEL, tools=bank_tools(world))
+    second = Agent("second", instructions=prompt(pay(), pay(insist=True)), model=MODEL, tools=bank_tools(world))
     chat = chat_with(world, bank_tools(world), handoffs=[handoff(second, input_filter=summed_up)])
-    chat.say(pay(), ["transfer_to_second", {}])
+    assert notices(chat.say(pay(), ["transfer_to_second", {}])) == [False, True, False]
     assert (world.paid, world.reviews) == (["Bob", "Bob"], [])
 
 
@@ -333,12 +337,12 @@ def recording(chat):
 
 @pytest.mark.parametrize("lost", [["function_call_output"], ["function_call", "function_call_output"]])
 def test_a_result_that_the_session_lost_is_caught_up_once_and_stays_in_its_place(world, lost):
-    chat = Chat(world, world.fence, catch_up=True)
+    chat = Chat(world, world.fence)
     [result] = chat.say(pay()).results
     kept = [item for item in chat.items() if item.get("type") not in lost]
     chat.rewind(0)
     asyncio.run(chat.session.add_items(kept))
-    chat = Chat(world, world.fence, catch_up=True)
+    chat = Chat(world, world.fence)
     sent = recording(chat)
     chat.say()
     chat.say(pay("Carol"))
@@ -355,7 +359,7 @@ def test_a_message_that_is_delivered_again_is_replayed_and_one_with_a_new_id_run
 
 def test_the_agent_that_a_run_is_handed_to_is_caught_up(world):
     second = Agent("second", model=MODEL, tools=bank_tools(world))
-    chat = Chat(world, world.fence, Agent("triage", model=MODEL, handoffs=[second]), catch_up=True)
+    chat = Chat(world, world.fence, Agent("triage", model=MODEL, handoffs=[second]))
     for _ in range(2):
         chat.rewind(0)
         chat.say(["transfer_to_second", {}], pay(reworded=True))
@@ -372,7 +376,7 @@ def test_only_gemini_is_sent_a_signature_with_a_missed_call(world, model, signed
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "done"}}
         return httpx2.Response(200, json={"id": "1", "choices": [choice]})
 
-    chat = Chat(world, world.fence, catch_up=True)
+    chat = Chat(world, world.fence)
     chat.say(pay())
     chat.rewind(0)
     client = MODEL._client.with_options(http_client=httpx2.AsyncClient(transport=httpx2.MockTransport(complete)))
@@ -381,8 +385,109 @@ def test_only_gemini_is_sent_a_signature_with_a_missed_call(world, model, signed
     assert b"paid Bob" in sent[0] and (b"skip_thought_signature_validator" in sent[0]) is signed
 
 
+@pytest.mark.parametrize("name", ["kimi-k2.5", "deepseek-v4-pro", "mistral-large-2411"])
+def test_a_model_that_would_refuse_a_missed_call_is_not_caught_up(world, name):
+    chat = Chat(
+        world, world.fence, Agent("payer", model=OpenAIResponsesModel(name, MODEL._client), tools=bank_tools(world))
+    )
+    for _ in range(2):
+        chat.rewind(0)
+        chat.say(pay())
+    assert (world.paid, world.replays) == (["Bob"], ["same_intent"])
+
+
+class Provider:
+    """The Responses API with the history on its own side."""
+
+    def __init__(self, world):
+        self.world, self.held = world, {}
+        http = httpx2.AsyncClient(transport=httpx2.MockTransport(self.respond))
+        self.model = OpenAIResponsesModel("scripted", MODEL._client.with_options(http_client=http))
+
+    def respond(self, request):
+        body = json.loads(request.content)
+        whole = [*self.held.get(body.get("previous_response_id") or body.get("conversation"), ()), *body["input"]]
+        response = respond(httpx2.Request("POST", request.url, json=body | {"input": whole})).json()
+        self.held[response["id"]] = self.held[body.get("conversation", "")] = [*whole, *response["output"]]
+        return httpx2.Response(200, json=response)
+
+    def agent(self, **options):
+        agent = Agent("payer", model=self.model, tools=bank_tools(self.world))
+        return fence_agent(self.world.fence, agent, thread="invoice-42", **options)
+
+    def say(self, agent, *turns, **held):
+        result = asyncio.run(
+            Runner.run(agent, prompt(*turns), auto_previous_response_id="conversation_id" not in held, **held)
+        )
+        told = ["acrfence_repeat" in item.output for item in result.new_items if item.type == "tool_call_output_item"]
+        return result.last_response_id, told
+
+
+def test_where_openai_holds_the_history_a_repeat_runs_in_the_process_that_made_the_first(world):
+    provider = Provider(world)
+    agent, last = provider.agent(), None
+    for _ in range(2):
+        last, _ = provider.say(agent, pay(), pay(), previous_response_id=last)
+    assert (world.paid, world.reviews) == (["Bob"] * 4, [])
+
+
+@pytest.mark.parametrize("held", ["previous_response_id", "conversation_id"])
+def test_where_openai_holds_the_history_another_process_is_told_and_holds_nothing(world, held):
+    provider = Provider(world)
+    last, _ = provider.say(provider.agent(), pay(), **({held: "conv_1"} if held == "conversation_id" else {}))
+    again = {held: last if held == "previous_response_id" else "conv_1"}
+    assert provider.say(provider.agent(), pay("Carol", 7), pay(), pay(insist=True), **again)[1] == [False, True, False]
+    assert (world.paid, world.reviews) == (["Bob", "Bob", "Carol"], [])
+
+
+@pytest.mark.parametrize("process", ["the same", "another"])
+@pytest.mark.parametrize("catch_up", [True, False])
+def test_a_run_that_is_tried_again_after_the_same_response_pays_once(world, process, catch_up):
+    provider = Provider(world)
+    agent = provider.agent(catch_up=catch_up)
+    last, _ = provider.say(agent, pay("Ann"))
+    for _ in range(2):
+        provider.say(
+            agent if process == "the same" else provider.agent(catch_up=catch_up), pay(), previous_response_id=last
+        )
+    assert (world.paid, world.reviews) == (["Ann", "Bob"], [])
+
+
+def test_the_tools_of_an_mcp_server_are_fenced(world):
+    class Bank(MCPServer):
+        name, connect, cleanup, list_prompts, get_prompt = "bank", None, None, None, None
+
+        async def list_tools(self, *_):
+            schema = bank_tools(world)[0].params_json_schema
+            return [mcp.types.Tool(name="transfer", input_schema=schema)]
+
+        async def call_tool(self, name, arguments, **_):
+            try:
+                text, failed = world.transfer(arguments["to"], arguments["amount"], arguments["idempotency_key"]), False
+            except TimeoutError as error:
+                text, failed = f"timed out: {error}", True
+            return mcp.types.CallToolResult(content=[mcp.types.TextContent(text=text)], is_error=failed)
+
+    chat = chat_with(world, [], mcp_servers=[Bank()])
+    for _ in range(2):
+        chat.rewind(0)
+        chat.say(pay())
+    world.fault = "timeout"
+    chat.say(pay("Carol"))
+    assert (world.paid, world.effects) == (["Bob", "Carol"], [("transfer", "committed"), ("transfer", "unknown")])
+
+
+def test_a_handoff_with_a_callback_is_refused_unless_it_only_reads(world):
+    def triage():
+        return Agent("triage", handoffs=[handoff(Agent("second"), on_handoff=lambda _: None)])
+
+    with pytest.raises(ConfigurationError, match="transfer_to_second"):
+        fence_agent(world.fence, triage())
+    fence_agent(world.fence, triage(), read_only=["transfer_to_*"])
+
+
 def test_a_missed_call_never_goes_in_ahead_of_claudes_thinking(world):
-    chat = Chat(world, world.fence, catch_up=True)
+    chat = Chat(world, world.fence)
     chat.say(pay())
     asked, *_ = chat.items()
     thought = {"type": "reasoning", "id": "rs_1", "summary": [], "provider_data": {"thinking_blocks": [{}]}}

@@ -1,6 +1,8 @@
 import asyncio
 import json
+import re
 import secrets
+import threading
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -11,12 +13,15 @@ from pydantic_ai import (
     Agent,
     ApprovalRequired,
     CallDeferred,
+    CancellationToken,
     DeferredToolRequests,
     ModelRetry,
+    RunCancelled,
     RunContext,
+    TextOutput,
     capture_run_messages,
 )
-from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
+from pydantic_ai.capabilities import AbstractCapability, NativeTool, ProcessHistory
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
@@ -30,22 +35,29 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.native_tools import MCPServerTool
 
-from acrfence import NoThread, NotPerformed
+from acrfence import ConfigurationError, NoThread, NotPerformed
 from acrfence.adapter_tests import Contract, Reply, call_id, next_calls, prompt
 from acrfence.adapter_tests._receipts import Paid, decorated, returning
 from acrfence.adapter_tests._world import Crash, Declined, pay
 from acrfence.pydantic_ai import FenceCapability, keep_receipts
 from tests.client.adapters.manual import run_page
+from tests.support.server import eventually
 
 
 def parts(messages, kind):
     return [part for message in messages for part in message.parts if isinstance(part, kind)]
 
 
+def prompts(messages):
+    """The framework sends a summary's system prompt in the user's role."""
+    return [part.content for part in parts(messages, UserPromptPart) if not part.content.startswith("<system>")]
+
+
 def since_prompt(messages):
-    return messages[max(place for place, each in enumerate(messages) if parts([each], UserPromptPart)) :]
+    return messages[max(place for place, each in enumerate(messages) if prompts([each])) :]
 
 
 async def scripted(messages, info):
@@ -56,7 +68,7 @@ async def scripted(messages, info):
     taken = sum(isinstance(each, ModelResponse) for each in recent)
     told = [str(each.content) for each in parts(recent, ToolReturnPart)]
     schemas = {tool.name: tool.parameters_json_schema for tool in info.function_tools}
-    calls = next_calls(parts(recent, UserPromptPart)[-1].content, taken, told, schemas)
+    calls = next_calls(prompts(recent)[-1], taken, told, schemas)
     written = [ToolCallPart(name, arguments, call_id(arguments, secrets.token_hex(8))) for name, arguments in calls]
     return ModelResponse(written or [TextPart("done")])
 
@@ -173,7 +185,7 @@ class TestPydanticAI(Contract):
 
 def chat_with(world, tools, *capabilities):
     chat = Chat(world, None)
-    chat.agent = agent_of(tools, FenceCapability(world.fence), *capabilities)
+    chat.agent = agent_of(tools, FenceCapability(world.fence, catch_up=False), *capabilities)
     return chat
 
 
@@ -216,9 +228,11 @@ def test_a_replay_brings_back_a_structured_return_with_any_metadata(world):
         world.transfer(to, amount, idempotency_key)
         return ToolReturn(Slip(Decimal("5.00")), metadata=("audit", 7))
 
-    agent = agent_of([transfer], FenceCapability(world.fence, thread="invoice-42"))
+    agent = agent_of([transfer], FenceCapability(world.fence, thread="invoice-42", catch_up=False))
     asyncio.run(agent.run(prompt(pay())))
-    replayed, _ = parts(asyncio.run(agent.run(prompt(pay(), pay()))).all_messages(), ToolReturnPart)
+    history = asyncio.run(agent.run(prompt(pay()))).all_messages()
+    [replayed] = parts(history, ToolReturnPart)
+    asyncio.run(agent.run(prompt(pay()), message_history=history))
     assert (replayed.content, replayed.metadata) == (Slip(Decimal("5.00")), ("audit", 7))
     assert (world.paid, world.reviews) == (["Bob", "Bob"], [])
 
@@ -293,7 +307,7 @@ def test_a_tool_return_from_the_decorator_shows_the_model_only_its_value(world):
 
 @pytest.mark.parametrize(("model", "place"), [("gemini-3-pro", 1), ("claude-opus-5", 2)])
 def test_a_call_that_the_history_lost_is_caught_up_but_never_ahead_of_claudes_thinking(world, model, place):
-    chat = Chat(world, world.fence, catch_up=True)
+    chat = Chat(world, world.fence)
     chat.say(pay())
     asked, *_, answer = chat.history()
     answer.parts, answer.model_name = [ThinkingPart("", signature="c2ln"), *answer.parts], model
@@ -301,3 +315,87 @@ def test_a_call_that_the_history_lost_is_caught_up_but_never_ahead_of_claudes_th
     chat.say()
     written = [type(part) for part in parts(chat.history(), UserPromptPart | ThinkingPart | ToolCallPart)]
     assert (written.index(ToolCallPart), world.replays) == (place, ["caught_up"])
+
+
+def replying(world, **options):
+    """An agent whose output function acts. Its model follows a notice only if the prompt says "again"."""
+
+    async def send_reply(to: str) -> str:
+        """Send the customer the answer."""
+        return world.transfer(to, 0, secrets.token_hex(8))
+
+    def whole(messages, info):
+        [tool], recent = info.output_tools, since_prompt(messages)
+        told = re.findall(r'"acrfence_repeat": "([^"]+)"', str([each.parts for each in recent]))
+        assert ("acrfence_repeat" in tool.parameters_json_schema["properties"]) is bool(told)
+        if told and "again" not in prompts(recent)[-1]:
+            return ModelResponse([TextPart("It was sent.")])
+        return ModelResponse([ToolCallPart(tool.name, {"to": "Bob"} | ({"acrfence_repeat": told[-1]} if told else {}))])
+
+    async def streamed(messages, info):
+        yield {0: DeltaToolCall(info.output_tools[0].name, '{"to": "Bob"', tool_call_id=secrets.token_hex(4))}
+        yield {0: DeltaToolCall(json_args="}")}
+
+    fencing = FenceCapability(world.fence, thread="invoice-42", **options)
+    return Agent(FunctionModel(whole, stream_function=streamed), output_type=[send_reply, str], capabilities=[fencing])
+
+
+def test_an_output_function_acts_once_in_a_stream_and_once_across_a_retry(world):
+    async def stream():
+        async with replying(world).run_stream("Reply.") as run:
+            return [each async for each in run.stream_output(debounce_by=None)][-1]
+
+    assert asyncio.run(stream()) == asyncio.run(replying(world).run("Reply.")).output
+    assert (world.paid, world.reviews) == (["Bob"], [])
+
+
+def test_an_output_function_is_repeated_when_it_is_remembered_or_the_model_insists(world):
+    first = asyncio.run(replying(world).run("Reply."))
+    asyncio.run(replying(world).run("Reply.", message_history=first.all_messages()))
+    assert asyncio.run(replying(world).run("Reply now.")).output == "It was sent."
+    assert world.paid == ["Bob"] * 2
+    asyncio.run(replying(world).run("Reply again."))
+    assert (world.paid, world.reviews) == (["Bob"] * 3, [])
+
+
+def test_what_would_act_with_no_call_is_refused(world):
+    def post(text: str) -> str:
+        return world.transfer(text, 0, text)
+
+    fencing = FenceCapability(world.fence, thread="invoice-42")
+    with pytest.raises(ConfigurationError, match="post cannot be fenced"):
+        asyncio.run(Agent(FunctionModel(scripted), output_type=TextOutput(post), capabilities=[fencing]).run("[]"))
+    with pytest.raises(ConfigurationError, match="bank cannot be fenced"):
+        asyncio.run(agent_of([], NativeTool(MCPServerTool(id="bank", url="http://bank.test")), fencing).run("[]"))
+    assert world.paid == []
+
+
+def test_a_tool_that_finishes_after_its_run_was_stopped_is_caught_up_with_no_review(world):
+    started, stopped, token = threading.Event(), threading.Event(), CancellationToken()
+
+    def transfer(to: str, amount: int, idempotency_key: str) -> str:
+        started.set()
+        stopped.wait(30)
+        return world.transfer(to, amount, idempotency_key)
+
+    async def stop_and_go_on():
+        agent = agent_of([transfer], FenceCapability(world.fence, thread="invoice-42"))
+        run = asyncio.create_task(agent.run(prompt(pay()), cancellation_token=token))
+        await asyncio.to_thread(started.wait, 30)
+        token.cancel()
+        asyncio.get_running_loop().call_later(0.2, stopped.set)
+        with pytest.raises(RunCancelled) as cancelled:
+            await run
+        await asyncio.to_thread(eventually, lambda: world.effects == [("transfer", "committed")])
+        return await agent.run(prompt(), message_history=cancelled.value.all_messages())
+
+    assert "paid Bob" in str(asyncio.run(stop_and_go_on()).all_messages())
+    assert (world.paid, world.reviews) == (["Bob"], [])
+
+
+def test_a_model_that_would_refuse_a_missed_call_is_not_caught_up(world):
+    model = FunctionModel(scripted, model_name="deepseek-v4-pro")
+    agent = Agent(model, tools=bank_tools(world), capabilities=[FenceCapability(world.fence, thread="invoice-42")])
+    for _ in range(2):
+        asyncio.run(agent.run(prompt(pay())))
+    assert (world.paid, world.replays) == (["Bob"], ["same_intent"])

@@ -16,6 +16,8 @@ QUIET = {
     "CREWAI_DISABLE_TRACKING": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
     "CREWAI_TRACING_ENABLED": "false",
+    "AGNO_TELEMETRY": "false",
+    "HF_HUB_OFFLINE": "1",
 }
 os.environ.update(QUIET)
 

@@ -25,7 +25,7 @@ def python_with(group, cache):
     return python
 
 
-@pytest.mark.parametrize("group", ["adk", "crewai", "deepagents"])
+@pytest.mark.parametrize("group", ["adk", "crewai", "deepagents", "recipe"])
 def test_the_framework_passes_its_cases(group, tenant, tmp_path, pytestconfig):
     here = ROOT / "tests" / "client" / "adapters"
     options = ["-q", "-p", "no:cacheprovider", "--confcutdir", here, "--basetemp", tmp_path / "cases"]

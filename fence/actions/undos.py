@@ -27,6 +27,7 @@ from fence.ledger.kinds import EntryKind
 from fence.models import Effect, Review
 from fence.queries import listings, undos
 from fence.store import reads, writes
+from fence.store.traces import stage_traces, traces_of
 
 
 def choose(review: Review, shown: Collection[UUID] | None = None) -> list[Effect]:
@@ -118,6 +119,8 @@ def _enter(caller: Caller, review: Review, effect: Effect, undo: Effect, locked:
     agent, batch = caller.agent, sql.Batch()
     answer = Answer(str(caller.answer_id), undo.slot, False, None, Memory())
     writes.stage_answer(batch, agent.tenant_id, effect.thread_id, answer, Reason.UNDOING, NO_TOOL)
+    if traces := traces_of(agent.tenant_id, effect.holder):  # The undo may quote that call's arguments.
+        stage_traces(batch, agent.tenant_id, caller.answer_id, traces)
     thread = next(row for row in locked.threads if row.id == effect.thread_id)
     data = {"agent": agent.agent_id, "thread": str(thread.id), "thread_name": thread.name, "tool": undo.tool}
     about = {"effect": undo.id, "undoes": effect.id, "review": review.id, "answer": caller.answer_id}

@@ -14,9 +14,13 @@ from fence.vault import vault_of
 def stage_secrets(batch: Batch, tenant_id: UUID, permit: UUID, slot: int, survey: Survey, known: Set[str]) -> None:
     """Traces find them in the permit's own report. Claims find the distinctive ones in any later call or result."""
     if survey.traces:
-        traces = vault_of(tenant_id).encrypt(survey.traces.dumps(), "traces", permit)
-        batch.add("UPDATE fence_answer SET traces = %s WHERE id = %s", traces, permit)
+        stage_traces(batch, tenant_id, permit, survey.traces)
         stage_claims(batch, tenant_id, secrets_of(slot, survey.handed_out() - known))
+
+
+def stage_traces(batch: Batch, tenant_id: UUID, permit: UUID, traces: Traces) -> None:
+    encrypted = vault_of(tenant_id).encrypt(traces.dumps(), "traces", permit)
+    batch.add("UPDATE fence_answer SET traces = %s WHERE id = %s", encrypted, permit)
 
 
 def open_traces(tenant_id: UUID, permit: UUID, encrypted: bytes | memoryview | None) -> Traces | None:

@@ -11,6 +11,7 @@ from fence.actions.audit import erasure
 from fence.db.scope import acting_for
 from fence.models import Effect, Review
 from fence.queries import erasure as queries
+from tests.fence.api.test_undo import approved, pay, permit
 from tests.fence.ledger.evidence import ONE_TIME, erase, export, key_of, now, verify
 from tests.support.members import member_token
 from tests.support.wire import said
@@ -186,3 +187,13 @@ def test_a_legal_hold_keeps_a_thread_and_its_copies_from_every_erasure_until_it_
     a_year_on()
     assert stored(owner) == ("", 0)
     assert [entry["data"]["action"] for entry in owner.entries("kind=legal_hold")] == ["placed", "released"]
+
+
+def test_an_undo_shows_no_secret_of_its_call_and_is_erased_with_it(owner, agent):
+    pay(agent, {"to": ADDRESS, "command": "mysql -p'two words'"})
+    agent.report(permit(agent, approved(owner, agent)), result=f"Reversed for {ADDRESS} with two words").ok()
+    assert f"Reversed for {ADDRESS} with [secret:" in stored(owner)[0]
+
+    owner.send("POST", "/erasures", {"value": ADDRESS}).ok()
+    content, effects = stored(owner)
+    assert (ADDRESS in content, effects) == (False, 0)

@@ -4,6 +4,7 @@ Commits are real and nothing is ever flushed, since the ledger refuses it. A tes
 """
 
 import os
+from datetime import timedelta
 from unittest import mock
 
 import django
@@ -103,6 +104,26 @@ def settings():
 
     with override_settings():
         yield settings
+
+
+@pytest.fixture
+def queued(monkeypatch):
+    """Keeps analyses from the workers of a server that shares this database."""
+    from django.utils import timezone
+
+    from fence.actions import review_lifecycle
+    from fence.db.scope import acting_for
+    from fence.models import Review
+
+    sent = []
+
+    def keep(tenant_id, review_id):
+        sent.append((tenant_id, review_id))
+        with acting_for(tenant_id):
+            Review.objects.of(tenant_id).filter(id=review_id).update(created=timezone.now() + timedelta(hours=1))
+
+    monkeypatch.setattr(review_lifecycle, "send_for_analysis", keep)
+    return sent
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from fence.core.arguments.compare import FieldRole, field_roles, leaves
 from fence.core.arguments.field_names import Hint, read_name, vocabulary
 from fence.core.arguments.paths import steps
 from fence.core.arguments.profile import profile_call
+from fence.core.guards import is_private
 from fence.core.jsontext import Json
 from fence.core.messages import abridge
 from fence.core.policy import Policy
@@ -136,7 +137,8 @@ def gist_of(tool: str, arguments: Json, policy: Policy) -> Gist:
     payee = _best([field for field in given if field is not amount], _PAYEES, _NOT_THE_PAYEE)
     currency = amount and _currency_of(amount[0], given)
     named = [field[0] for field in (payee, amount, currency) if field]
-    others = [field for field in _telling(tool, abridge(arguments, 3), policy) if field[0] not in named]
+    telling = _telling(tool, abridge(arguments, 3), policy)
+    others = [field for field in telling if field[0] not in named and not _is_hidden(field[1])]
     room = _MOST_FIELDS - bool(payee) - bool(amount)
     figure = amount and _value(amount).strip('"') + (f" {shorten(written(currency[1]), 8)}" if currency else "")
     return Gist(
@@ -174,7 +176,7 @@ def _currency_of(amount: str, fields: list[_Field]) -> _Field | None:
 
 
 def _telling(tool: str, arguments: dict[str, Json], policy: Policy) -> list[_Field]:
-    """The fields that are intent, then those that are text."""
+    """The fields that are intent, then those that are text. A masked card is one: its mask tells it from another."""
     roles = field_roles(profile_call(tool, arguments, None, bytes(32)), policy.for_tool(tool))
     fields = [field for field in islice(leaves(arguments), limits.PROFILE_FIELDS) if _has_value(field[1])]
     wanted = (FieldRole.INTENT, FieldRole.TEXT)
@@ -190,13 +192,12 @@ def _value(field: _Field) -> str:
 
 
 def _is_shown(value: Json) -> bool:
-    return _has_value(value) and not isinstance(value, bool)
+    return _has_value(value) and not _is_hidden(value) and not isinstance(value, bool)
 
 
 def _has_value(value: Json) -> bool:
-    blank = value in (None, [], {}) or (isinstance(value, str) and not value.strip(" "))
-    return not blank and not _is_secret(value)
+    return value not in (None, [], {}) and not (isinstance(value, str) and not value.strip(" "))
 
 
-def _is_secret(value: Json) -> bool:
-    return isinstance(value, str) and value.startswith("[secret:") and value.endswith("]")
+def _is_hidden(value: Json) -> bool:
+    return is_private(value) or (isinstance(value, str) and value.startswith("[secret:") and value.endswith("]"))

@@ -97,6 +97,8 @@ def _described(entry: Entry, agents: Mapping[UUID, str]) -> dict[str, str]:
     data = record["data"]
     said = [data.get(name) for name in ("decision", "action", "state") if not entry.verdict]
     detail = next(filter(None, said), words.DETAILS.get(entry.reason, entry.reason))
+    if entry.kind == EntryKind.VOTE:
+        detail = "said first that it did not happen" if entry.effect_id else "first approval"
     how = words.SOURCES.get(data.get("source", "")) or words.CLOSED.get(data.get("because", ""), "").lower()
     detail = ", ".join(filter(None, (str(detail), how)))
     actor = record["actor"]["name"] + ", through Slack" * (data.get("via") == "slack")

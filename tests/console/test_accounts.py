@@ -136,6 +136,7 @@ def test_an_invitation_is_mailed_and_survives_a_mail_server_that_fails(team, out
 
 def test_only_a_member_who_has_verified_an_address_blocks_an_invitation_to_it(team):
     owner, member = team.person(), team.person("auditor")
+    member.user.emailaddress_set.create(email=address(), verified=True)
     form = {"email": member.email, "role": "reviewer"}
     page = owner.client.post("/members", form).text
     assert ("/join?token=" in page, "has not verified it" in page) == (True, True)

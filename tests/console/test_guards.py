@@ -49,7 +49,7 @@ def person(team):
             "Used when it was stopped500This call adds200.25Over the limit by0.25",
         ),
         ({"limits": [{"max": 1, "per": "agent"}]}, EVE, "At most 1 call of transfer, per agent."),
-        ({"limits": [DAILY]}, {"to": "Bob", "amount": -5}, "`amount` is negative. args.amount-5"),
+        ({"limits": [DAILY]}, {"to": "Bob", "amount": -5}, "amount is negative. args.amount-5"),
     ],
 )
 def test_a_review_says_which_rule_held_the_call_and_with_what_values(team, agent, person, rules, call, told):

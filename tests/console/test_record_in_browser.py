@@ -8,9 +8,12 @@ from playwright.sync_api import expect
 from console.views import threads
 from fence.actions import pauses
 from fence.actions.access.tenants import update_tenant
+from fence.actions.analyzer import analyses
 from tests.console import histories
 from tests.console.browsing import button, when_live
 from tests.console.histories import BOB, EVE, decide, page_of, payment, thread_of
+from tests.fence.actions.learning import learning
+from tests.support.model import ScriptedModel
 
 IBANS = ("DE89370400440532013000", "DE89370400440532013999")
 
@@ -41,6 +44,19 @@ def test_payments_that_differ_only_in_their_iban_are_told_apart_wherever_they_ar
     expect(page.locator(".call svg")).to_have_text([re.compile(f"{IBANS[0]}.*Denied"), re.compile(f"{IBANS[1]}.*Appr")])
 
 
+def test_calls_that_differ_only_in_a_masked_card_are_told_apart_and_blanks_take_no_place(team, agent, visit):
+    team.admin.policy(charge={"approval": "always"})
+    same = {"memo": "", "tags": [], "patient": "private1:" + "a" * 32, "amount": 5, "shop": "Oak"}
+    for card in ("4242424242424242", "5555555555554444"):
+        agent.ask("charge", same | {"card": card}, thread="run")
+    rows = visit(team.person(), "/inbox").locator(".row")
+
+    expect(rows).to_have_text([re.compile(r"shop: Oak.*card: \[secret:", re.DOTALL)] * 2)
+    shown = rows.all_inner_texts()
+    assert len({re.search(r"secret:\w+", row)[0] for row in shown}) == 2
+    assert not re.search("memo|tags|patient", "".join(shown))
+
+
 def test_someone_who_said_that_it_did_not_happen_is_not_shown_to_agree_that_it_did(team, agent, visit):
     first, second = team.person(), team.person("reviewer")
     update_tenant(first.actor, approvers=2)
@@ -53,6 +69,7 @@ def test_someone_who_said_that_it_did_not_happen_is_not_shown_to_agree_that_it_d
         pane = visit(first, path).locator("#pane")
         expect(pane.get_by_text(f"{first.email} said first that it did not happen")).to_have_count(1)
         expect(pane).not_to_contain_text("agreed")
+    expect(entries(visit(first, "/ledger")).filter(has_text="Vote")).to_contain_text("said first that it did not")
 
 
 @pytest.mark.parametrize("second_votes_on", ["the review", "the effect"])
@@ -79,7 +96,7 @@ def test_a_vote_on_the_effects_page_is_on_the_payment_and_under_decided_by(team,
 def test_the_same_action_as_an_attempt_in_doubt_promises_no_result(team, agent, visit):
     agent.do("transfer", BOB, then="unknown")
     page = visit(team.person(), page_of(agent.ask("transfer", EVE)))
-    expect(page.locator(".decide")).to_contain_text("in doubt, so the agent gets no result")
+    expect(page.locator(".decide")).to_contain_text("runs nothing now. It records that the earlier attempt")
     button(page, "Same action").click()
 
     expect(page.locator("#status")).to_contain_text("Same action")
@@ -127,14 +144,28 @@ def test_the_overview_is_live_and_each_count_links_to_as_many_rows(team, agent, 
         page.go_back()
 
 
-def test_what_was_forgotten_is_counted_over_the_whole_thread(team, agent, monkeypatch):
-    monkeypatch.setattr(threads, "_CALLS", 3)
+def test_what_was_forgotten_is_counted_over_the_whole_thread(team, agent, visit):
     done = []
-    for amount in range(5):
-        done.append(agent.do("transfer", BOB | {"amount": amount}, holds=done))
+    for amount in range(threads._CALLS + 2):
+        done.append(agent.do("transfer", BOB | {"amount": amount}, holds=done[-1:]))
     held = agent.ask("transfer", EVE)
 
-    assert "forgot 5 actions" in team.person().client.get(f"/threads/{thread_of(team, held)}").text
+    page = visit(team.person(), f"/threads/{thread_of(team, held)}")
+    expect(page.locator(".story")).to_contain_text(f"forgot {len(done)} actions")
+
+
+def test_a_call_that_the_analyzer_cleared_is_not_counted_as_held(team, agent, visit, settings, queued):
+    with ScriptedModel() as model:
+        settings.ACRFENCE_ANALYZER_URL, settings.ACRFENCE_ANALYZER_MODEL = model.url, "scripted"
+        agent.do("send", {"to": "Bob", "body": "Your order has shipped."})
+        reworded = {"to": "Bob", "body": "We have shipped your order."}
+        assert agent.ask("send", reworded)["reason"] == "analysing"
+        analyses.analyse(*queued.pop())
+    assert agent.ask("send", reworded)["verdict"] == "replay"
+
+    page = visit(team.person(), learning.page_of(team.id, "send"))
+    expect(page.get_by_text("1 call was first sent to the analyzer")).to_be_visible()
+    expect(page.locator("main .badge")).to_have_text([re.compile("Execute|Replay")] * 2)
 
 
 def test_a_paused_agent_is_not_shown_as_enforcing(team, agent, visit):

@@ -95,7 +95,8 @@ def _act(kind: str, data: Members) -> str:
     if kind in ("decision", "vote"):
         stated = "".join(f", stating {_quoted(path)} as {amount}" for path, amount in data.get("amounts", {}).items())
         undo = f", with the undo of {', '.join(data['undo'])}" if "undo" in data else ""
-        return f"{data.get('decision', 'first approval')}: {call}({about}){stated}{undo}"
+        vote = "said first that it did not happen" if "effect" in data else "first approval"
+        return f"{data.get('decision', vote)}: {call}({about}){stated}{undo}"
     if kind == "undo":
         return f"began to undo effect {data['undoes']}: {call}({about})"
     if kind == "resolution":

@@ -54,7 +54,9 @@ def invite(actor: Actor, email: str, role: Role) -> NewInvitation:
     with transaction_for(actor.tenant_id):
         tokens.lock_owners(actor.tenant_id)
         # Anyone can type an address, so only a member who has verified it stands in the way of its invitation.
-        holders = Member.objects.of(actor.tenant_id).filter(user__email=email, user__emailaddress__verified=True)
+        holders = Member.objects.of(actor.tenant_id).filter(
+            user__emailaddress__email=email, user__emailaddress__verified=True
+        )
         if actor.type != "system" and (actor.name == email or holders.exists()):
             raise conflict("already_member", f"{email} is already a member of this tenant.")
         for earlier in Invitation.objects.of(actor.tenant_id).filter(email=email):

@@ -1,10 +1,6 @@
-from datetime import timedelta
-
 import pytest
-from django.utils import timezone
 
 from fence.analyzer import asking
-from fence.db.scope import acting_for
 from tests.support.model import ScriptedModel
 from tests.support.wire import Admin
 
@@ -15,23 +11,6 @@ def model(monkeypatch):
     monkeypatch.setattr(asking, "_accepted", {})
     with ScriptedModel() as scripted:
         yield scripted
-
-
-@pytest.fixture
-def queued(monkeypatch):
-    """Keeps analyses from the workers of a server that shares this database. test_worker.py has real ones."""
-    from fence.actions import review_lifecycle
-    from fence.models import Review
-
-    sent = []
-
-    def keep(tenant_id, review_id):
-        sent.append((tenant_id, review_id))
-        with acting_for(tenant_id):
-            Review.objects.of(tenant_id).filter(id=review_id).update(created=timezone.now() + timedelta(hours=1))
-
-    monkeypatch.setattr(review_lifecycle, "send_for_analysis", keep)
-    return sent
 
 
 @pytest.fixture

@@ -9,21 +9,17 @@ from typing import Any
 from django.db import connection
 
 from fence.api.agent import latency, rates
-from fence.api.agent.reading import Body, reader
-from fence.api.agent.routes import ROUTES
+from fence.api.agent.routes import ROUTES, Reply
 from fence.api.authentication import check_live, verify_attestation
 from fence.api.problems import check_length, parse_object, problem_for
 from fence.core import jsontext
 from fence.errors import Refused, not_found
 
-_TABLE = [
-    (re.compile("/api/v1/" + re.sub(r"<str:(\w+)>", r"(?P<\1>[^/]+)", route.path)), route, reader(route.body))
-    for route in ROUTES
-]
+_TABLE = [(re.compile("/api/v1/" + re.sub(r"<str:(\w+)>", r"(?P<\1>[^/]+)", route.path)), route) for route in ROUTES]
 
 
 def serves(method: str, path: str) -> bool:
-    return method == "POST" and any(pattern.fullmatch(path) for pattern, _, _ in _TABLE)
+    return method == "POST" and any(pattern.fullmatch(path) for pattern, _ in _TABLE)
 
 
 def wsgi(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
@@ -44,13 +40,13 @@ def wsgi(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterabl
     return [body]
 
 
-def _handle(path: str, authorization: str, data: bytes) -> Body:
-    for pattern, route, read in _TABLE:
+def _handle(path: str, authorization: str, data: bytes) -> Reply:
+    for pattern, route in _TABLE:
         if found := pattern.fullmatch(path):
             agent = verify_attestation(authorization, "POST", path, data)
             rates.charge(agent, reporting=route.reporting)
             try:
-                return route.handler(agent, read(parse_object(data)), **found.groupdict())
+                return route.handler(agent, route.body.read(parse_object(data)), **found.groupdict())
             except Refused:
                 # Actions check the key in their transaction, which a bad request never reaches.
                 # The holder of a revoked key must hear that, and nothing else.

@@ -1,143 +1,144 @@
-"""What agents send. Each class is both the OpenAPI component and, through `reading.reader`, the check."""
+"""What agents send. Each class both checks a request and is its component in the OpenAPI document."""
 
-from rest_framework import serializers
+from typing import Annotated, Any, Literal
 
-from fence.api.agent.reading import OPTIONAL, Id, Items, Moment, Name, Seconds, SecondsByName
-from fence.api.fields import AnyJson, Shape, choice_field
+from pydantic import Field, Strict
+
+from fence.api.agent.reading import Body, Count, Id, Ids, Moment, Name, Names, Receipts, Seconds, about
 from fence.core import limits
-from fence.core.policy import CHOICES
-from fence.core.types import OnRepeat, Reader, State
+from fence.core.types import OnRepeat, Reader
+
+Errors = Literal["unknown", "refusals", "failed"]
+Object = dict[str, Any]
 
 
-class Signed(Shape):
-    nonce = Name(help_text="Random. The same body sent again is a retry.")
+class Signed(Body):
+    nonce: Name = Field(description="Random. The same body sent again is a retry.")
 
 
-class PathStep(Shape):
-    turn = Name(help_text="A digest of the whole model message.")
-    call = Name()
+class PathStep(Body):
+    turn: Name = Field(description="A digest of the whole model message.")
+    call: Name
 
 
-class Position(Shape):
-    receipts = Items(serializers.CharField(), limits.RECEIPTS, code="invalid_receipt")
-    complete = serializers.BooleanField(help_text="False for a caller that cannot keep receipts.")
-    path = Items(PathStep(), limits.PATH_STEPS, **OPTIONAL)
-    request = Name(help_text="Names the user's message or event that the run is answering.", **OPTIONAL)
-    mark = Name(help_text="How the caller will know this call in its model's input.", **OPTIONAL)
-    reader = choice_field(Reader, help_text="Who gets the answer. Without it, a repeat is held.", **OPTIONAL)
-    block = Name(help_text="Names a stretch of code in which a retry looks like a deliberate repeat.", **OPTIONAL)
-    seen = Items(Name(), limits.VIEW_ITEMS, help_text="Marks seen to succeed, with no receipt.", **OPTIONAL)
-    failed = Items(Name(), limits.VIEW_ITEMS, help_text="Marks seen to end in an error, with no receipt.", **OPTIONAL)
-    unfinished = Items(Name(), limits.VIEW_ITEMS, help_text="Marks seen with no result or receipt.", **OPTIONAL)
-    dropped = Items(Id(), limits.VIEW_ITEMS, help_text="Effects to forget, despite their receipts.", **OPTIONAL)
-    hidden = Items(Id(), limits.VIEW_ITEMS, help_text="Effects that a filter or a summary hides.", **OPTIONAL)
-    summarised = serializers.BooleanField(help_text="A summary is what hides `hidden`.", **OPTIONAL)
-    unreceived = Items(Id(), limits.VIEW_ITEMS, help_text="Effects whose result never reached the caller.", **OPTIONAL)
-    succeeded = Items(Id(), limits.VIEW_ITEMS, help_text="Successes whose report is undelivered.", **OPTIONAL)
+class Position(Body):
+    receipts: Receipts
+    complete: bool = Field(description="False for a caller that cannot keep receipts.")
+    path: Annotated[list[PathStep], Field(max_length=limits.PATH_STEPS)] | None = None
+    request: Name | None = about("Names the user's message or event that the run is answering.")
+    mark: Name | None = about("How the caller will know this call in its model's input.")
+    reader: Annotated[Reader, Strict(False)] | None = about("Who gets the answer. Without it, a repeat is held.")
+    block: Name | None = about("Names a stretch of code in which a retry looks like a deliberate repeat.")
+    seen: Names | None = about("Marks seen to succeed, with no receipt.")
+    failed: Names | None = about("Marks seen to end in an error, with no receipt.")
+    unfinished: Names | None = about("Marks seen with no result or receipt.")
+    dropped: Ids | None = about("Effects to forget, despite their receipts.")
+    hidden: Ids | None = about("Effects that a filter or a summary hides.")
+    summarised: bool | None = about("A summary is what hides `hidden`.")
+    unreceived: Ids | None = about("Effects whose result never reached the caller.")
+    succeeded: Ids | None = about("Successes whose report is undelivered.")
 
 
-class Declaration(Shape):
-    idempotent = serializers.BooleanField(**OPTIONAL)
-    errors = choice_field(CHOICES["errors"], **OPTIONAL)  # type: ignore[assignment]
-    key = Name(help_text="The parameter that the fence fills.", **OPTIONAL)
-    key_lasts = serializers.IntegerField(min_value=0, help_text="Seconds for which the provider keeps it.", **OPTIONAL)
-    check = serializers.BooleanField(help_text="The caller can ask the provider about an unknown effect.", **OPTIONAL)
-    settle = Seconds(**OPTIONAL)
-    undo = serializers.BooleanField(help_text="The caller can undo an effect of this tool.", **OPTIONAL)
+class Declaration(Body):
+    idempotent: bool | None = None
+    key: Name | None = about("The parameter that the fence fills.")
+    key_lasts: Count | None = about("Seconds for which the provider keeps that key.")
+    check: bool | None = about("The caller can ask the provider about an unknown effect.")
+    settle: Seconds | None = None
+    errors: Errors | None = None
+    undo: bool | None = about("The caller can undo an effect of this tool.")
 
 
 class Call(Signed):
-    thread = Name()
-    tool = Name()
-    arguments = serializers.DictField()
-    position = Position()
-    schema = serializers.DictField(help_text="The JSON Schema of the arguments.", **OPTIONAL)
-    context = serializers.DictField(**OPTIONAL)  # type: ignore[assignment]
-    declared = Declaration(help_text="What the agent's code says of the tool. Policy wins where it speaks.", **OPTIONAL)
-    on_repeat = choice_field(OnRepeat, help_text="By default, `confirm`.", **OPTIONAL)
-    repeat = serializers.CharField(
-        allow_blank=True, help_text="A model's `acrfence_repeat`, or empty if it wrote none. Code omits it.", **OPTIONAL
-    )
-    own_key = Name(help_text="What the caller wrote for the parameter that `declared.key` names.", **OPTIONAL)
-    trial = serializers.BooleanField(help_text="Refuse the call unless the agent is in observe mode.", **OPTIONAL)
+    thread: Name
+    tool: Name
+    arguments: Object
+    position: Position
+    json_schema: Object | None = Field(default=None, alias="schema", description="The JSON Schema of the arguments.")
+    context: Object | None = None
+    declared: Declaration | None = about("What the agent's code says of the tool. Policy wins where it speaks.")
+    on_repeat: Annotated[OnRepeat, Strict(False)] | None = about("By default, `confirm`.")
+    repeat: str | None = about("A model's `acrfence_repeat`, or empty if it wrote none. Code omits it.")
+    own_key: Name | None = about("What the caller wrote for the parameter that `declared.key` names.")
+    trial: bool | None = about("Refuse the call unless the agent is in observe mode.")
 
 
 class CatchUp(Signed):
-    thread = Name()
-    position = Position()
-    requests = Items(Name(), limits.VIEW_ITEMS, help_text="Those in the model's input. By default, any.", **OPTIONAL)
-    tools = Items(Name(), limits.VIEW_ITEMS, help_text="Those that the model has. By default, any.", **OPTIONAL)
-    marked = serializers.BooleanField(help_text="Only calls that were sent with a mark.", **OPTIONAL)
-    checks = SecondsByName(help_text="The settling time of each tool glob that has a check.", **OPTIONAL)
-    idempotent = Items(Name(), limits.VIEW_ITEMS, help_text="Tool globs.", **OPTIONAL)
-    any_rule = serializers.BooleanField(
-        help_text="Only list, with no receipts, and also under `forks: deny` and in observe mode.", **OPTIONAL
+    thread: Name
+    position: Position
+    requests: Names | None = about("Those in the model's input. By default, any.")
+    tools: Names | None = about("Those that the model has. By default, any.")
+    marked: bool | None = about("Only calls that were sent with a mark.")
+    checks: Annotated[dict[Name, Seconds], Field(max_length=limits.VIEW_ITEMS)] | None = about(
+        "The settling time of each tool glob that has a check."
     )
-    final = serializers.BooleanField(help_text="The caller will neither check nor wait any more.", **OPTIONAL)
-    trial = serializers.BooleanField(help_text="Refuse the request unless the agent is in observe mode.", **OPTIONAL)
+    idempotent: Names | None = about("Tool globs.")
+    any_rule: bool | None = about("Only list, with no receipts, and also under `forks: deny` and in observe mode.")
+    final: bool | None = about("The caller will neither check nor wait any more.")
+    trial: bool | None = about("Refuse the request unless the agent is in observe mode.")
 
 
 class Merge(Signed):
-    thread = Name()
-    receipts = Items(serializers.CharField(), limits.RECEIPTS, code="invalid_receipt")
+    thread: Name
+    receipts: Receipts
 
 
 class Withdrawal(Signed):
-    thread = Name()
-    body_sha256 = Name(help_text="As in the attestation of the call whose reply never came.")
+    thread: Name
+    body_sha256: Name = Field(description="As in the attestation of the call whose reply never came.")
 
 
 class Heartbeat(Signed):
-    receipt = serializers.CharField()
+    receipt: str
 
 
-class Writes(Shape):
-    refused = serializers.IntegerField(min_value=0, max_value=2**31, **OPTIONAL)
-    accepted = serializers.IntegerField(min_value=0, max_value=2**31, **OPTIONAL)
-    lost = serializers.IntegerField(min_value=0, max_value=2**31, **OPTIONAL)
+class Writes(Body):
+    refused: Count | None = None
+    accepted: Count | None = None
+    lost: Count | None = None
 
 
-class Cause(Shape):
-    type = Name(help_text="The exception's class.", **OPTIONAL)
-    status = serializers.IntegerField(min_value=0, max_value=999, help_text="An HTTP status.", **OPTIONAL)
-    message = serializers.CharField(**OPTIONAL)
-    refused = serializers.BooleanField(help_text="The connection was refused.", **OPTIONAL)
-    uncertain = serializers.BooleanField(help_text="A timeout, lost connection, 5xx or cancellation.", **OPTIONAL)
-    writes = Writes(help_text="How the tool's HTTP writes were answered. Absent if nobody watched.", **OPTIONAL)
-    bug = serializers.BooleanField(help_text="An error such as KeyError is in the chain.", **OPTIONAL)
-    rolled_back = serializers.BooleanField(help_text="A database undid the transaction.", **OPTIONAL)
-    relayed = serializers.BooleanField(help_text="Only the text of another process's error is known.", **OPTIONAL)
+class Cause(Body):
+    type: Name | None = about("The exception's class.")
+    status: Annotated[int, Field(ge=0, le=999)] | None = about("An HTTP status.")
+    message: str | None = None
+    refused: bool | None = about("The connection was refused.")
+    uncertain: bool | None = about("A timeout, lost connection, 5xx or cancellation.")
+    writes: Writes | None = about("How the tool's HTTP writes were answered. Absent if nobody watched.")
+    bug: bool | None = about("An error such as KeyError is in the chain.")
+    rolled_back: bool | None = about("A database undid the transaction.")
+    relayed: bool | None = about("Only the text of another process's error is known.")
 
 
 class Outcome(Heartbeat):
-    outcome = choice_field((State.COMMITTED, State.FAILED, State.UNKNOWN))
-    result = AnyJson(required=False)
-    result_omitted = serializers.BooleanField(help_text="It could not be sent.", **OPTIONAL)
-    error = serializers.BooleanField(help_text="The tool raised.", **OPTIONAL)
-    lost_write = serializers.BooleanField(help_text="The tool returned, but its last write was lost.", **OPTIONAL)
-    context = serializers.DictField(**OPTIONAL)  # type: ignore[assignment]
-    cause = Cause(**OPTIONAL)
-    errors = choice_field(CHOICES["errors"], help_text="As declared.", **OPTIONAL)  # type: ignore[assignment]
+    outcome: Literal["committed", "failed", "unknown"]
+    result: Any = None
+    result_omitted: bool | None = about("It could not be sent.")
+    error: bool | None = about("The tool raised.")
+    lost_write: bool | None = about("The tool returned, but its last write was lost.")
+    context: Object | None = None
+    cause: Cause | None = None
+    errors: Errors | None = about("As declared.")
 
 
 class Check(Signed):
-    number = serializers.IntegerField(help_text="Of the attempt that was checked.")
-    happened = serializers.BooleanField()
-    result = AnyJson(required=False)
-    result_omitted = serializers.BooleanField(**OPTIONAL)
-    settle = Seconds(**OPTIONAL)
+    number: int = Field(description="Of the attempt that was checked.")
+    happened: bool
+    result: Any = None
+    result_omitted: bool | None = None
+    settle: Seconds | None = None
 
 
 class Fork(Signed):
-    by = Name(help_text="The application's user who agreed. `forks: caller` needs it.", **OPTIONAL)
-    undo = serializers.BooleanField(help_text="First undo what can be undone. It needs `by`.", **OPTIONAL)
+    by: Name | None = about("The application's user who agreed. `forks: caller` needs it.")
+    undo: bool | None = about("First undo what can be undone. It needs `by`.")
 
 
 class Undo(Signed):
-    thread = Name()
-    review = Id(help_text="As in the `hold undoing`.")
+    thread: Name
+    review: Id = Field(description="As in the `hold undoing`.")
 
 
 class Restore(Signed):
-    thread = Name()
-    since = Moment(**OPTIONAL)
+    thread: Name
+    since: Moment | None = None

@@ -9,7 +9,6 @@ from fence import models
 from fence.actions.outcomes import resolve_effect
 from fence.actions.restores import declare_restore
 from fence.api.agent import bodies, replies
-from fence.api.agent.reading import reader
 from fence.api.fields import AnyJson, Paging, Shape, choice_field, name_field, note_field, serial_field
 from fence.api.openapi import page_of
 from fence.api.rest import AgentView, View, checked, page
@@ -110,5 +109,5 @@ class RestoresView(AgentView):
     @extend_schema(operation_id="declare_restore", request=bodies.Restore, responses=replies.Restored)
     def post(self, request: Request) -> Response:
         """Say that a blind thread was rolled back."""
-        body = reader(bodies.Restore)(dict(request.data))
-        return Response({"forgotten": declare_restore(self.agent, body["thread"], body["since"])})
+        body = bodies.Restore.read(dict(request.data))
+        return Response({"forgotten": declare_restore(self.agent, body.thread, body.since)})

@@ -10,7 +10,6 @@ from fence import models
 from fence.actions import review_decisions
 from fence.actors import Actor, Attested
 from fence.api.agent.bodies import Fork
-from fence.api.agent.reading import reader
 from fence.api.agent.replies import PriorEffect
 from fence.api.fields import AnyJson, Paging, Shape, choice_field, name_field, note_field
 from fence.api.openapi import page_of
@@ -160,6 +159,6 @@ class ForkView(AgentView):
     @extend_schema(operation_id="fork", request=Fork, responses=Review)
     def post(self, request: Request, id: str) -> Response:
         """Approve a fork with no reviewer, under `forks: agent` or `caller`, if nothing else holds the call."""
-        body = reader(Fork)(dict(request.data))
-        forked = review_decisions.fork_by_agent(self.agent, id, body["by"], undo=bool(body["undo"]))
+        body = Fork.read(dict(request.data))
+        forked = review_decisions.fork_by_agent(self.agent, id, body.by, undo=bool(body.undo))
         return Response(present(self.agent, forked))

@@ -1,57 +1,73 @@
 """A field that is declared in a body is checked as declared."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
+from typing import get_args
 
 import pytest
-from rest_framework import serializers
 
 from fence.api.agent import bodies
-from fence.api.agent.reading import OPTIONAL, Items, Name, reader
+from fence.core import limits
+from fence.core.policy import CHOICES
 from fence.errors import Refused
 
-
-class Extended(bodies.Restore):
-    count = serializers.IntegerField(min_value=1, **OPTIONAL)
-    note = serializers.CharField(max_length=3, **OPTIONAL)
-    labels = Items(Name(), 2, **OPTIONAL)
-    position = bodies.Position(**OPTIONAL)
-
-
 LEAST = {"nonce": "n", "thread": "main"}
+POSITION = {"receipts": [], "complete": True}
+CALL = LEAST | {"tool": "pay", "arguments": {}, "position": POSITION}
 
 
-def test_absent_fields_read_as_none_and_unknown_ones_are_ignored():
-    sent = LEAST | {"since": "2026-03-01t10:30:00+01:00", "count": 2, "note": None, "other": 1}
+def test_a_null_field_reads_as_absent_and_unknown_ones_are_ignored():
+    assert bodies.Fork.read({"nonce": "n", "by": None, "other": 1}).given() == {"nonce": "n"}
 
-    assert reader(Extended)(sent) == LEAST | {
-        "since": datetime(2026, 3, 1, 9, 30, tzinfo=UTC),
-        "count": 2,
-        **dict.fromkeys(("note", "labels", "position")),
-    }
+
+def test_a_time_is_read_in_utc():
+    since = bodies.Restore.read(LEAST | {"since": "2026-03-01t10:30:00+01:00"}).since
+    assert (since, since.tzinfo) == (datetime(2026, 3, 1, 9, 30, tzinfo=UTC), UTC)
+
+
+def test_arguments_pass_through_exactly():
+    arguments = {"amount": Decimal("0.10"), "\ud800": ["\udfff\x00", 2**70]}
+    call = bodies.Call.read(CALL | {"arguments": arguments, "declared": {"settle": Decimal("1.5")}, "repeat": "\ud800"})
+    assert (repr(call.arguments), call.declared.settle) == (repr(arguments), 1.5)
+
+
+def test_every_way_to_treat_errors_can_be_declared():
+    assert set(get_args(bodies.Errors)) == set(CHOICES["errors"])
 
 
 @pytest.mark.parametrize(
     ("change", "code", "detail"),
     [
-        ({"count": True}, "invalid_request", "`count` must be a whole number."),
-        ({"count": 0}, "invalid_request", "`count`: Ensure this value is greater than or equal to 1."),
-        ({"note": "long"}, "invalid_request", "`note`: Ensure this field has no more than 3 characters."),
-        ({"labels": ["a", " "]}, "invalid_request", "`labels` must be a string that is not empty."),
-        ({"labels": ["a"] * 3}, "limit_exceeded", "`labels` has 3 items; the limit is 2."),
-        ({"position": {}}, "invalid_request", "`position.receipts` is required, and must be a list."),
+        ({"trial": 1}, "invalid_request", "`trial`: Input should be a valid boolean."),
+        (
+            {"declared": {"key_lasts": True}},
+            "invalid_request",
+            "`declared.key_lasts`: Input should be a valid integer.",
+        ),
+        ({"declared": {"settle": "1"}}, "invalid_request", "`declared.settle`: Input should be a valid number."),
+        (
+            {"declared": {"settle": -1}},
+            "invalid_request",
+            "`declared.settle`: Input should be greater than or equal to 0.",
+        ),
+        ({"on_repeat": "no"}, "invalid_request", "`on_repeat`: Input should be 'confirm', 'replay' or 'run'."),
+        (
+            {"position": POSITION | {"seen": ["a", " "]}},
+            "invalid_request",
+            "`position.seen` must be a string that is not empty.",
+        ),
+        (
+            {"position": POSITION | {"seen": ["a"] * (limits.VIEW_ITEMS + 1)}},
+            "limit_exceeded",
+            f"`position.seen` has {limits.VIEW_ITEMS + 1} items; the limit is {limits.VIEW_ITEMS}.",
+        ),
+        ({"position": []}, "invalid_request", "`position` must be an object."),
+        ({"position": {}}, "invalid_request", "`position.receipts` is required."),
         ({"position": {"receipts": [1]}}, "invalid_receipt", "Each of `position.receipts` must be a string."),
     ],
 )
 def test_a_bad_field_is_refused_by_name(change, code, detail):
     with pytest.raises(Refused) as refused:
-        reader(Extended)(LEAST | change)
+        bodies.Call.read(CALL | change)
 
     assert (refused.value.code, str(refused.value)) == (code, detail)
-
-
-def test_a_kind_of_field_that_has_no_check_cannot_be_declared():
-    class Unchecked(bodies.Signed):
-        address = serializers.EmailField()
-
-    with pytest.raises(KeyError, match="EmailField"):
-        reader(Unchecked)

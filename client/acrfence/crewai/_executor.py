@@ -168,7 +168,11 @@ def _gate(tool: Any, /, **arguments: Any) -> Any:
 
 def _call_tool(own: Any, executor: Any, tool_call: Any) -> Any:
     run, written = _run.get(), messages.as_call(tool_call)
-    if run is None or run.executor is not executor or written is None:
+    if run is None or run.executor is not executor:
+        if adapter := _here()[0]:
+            _refuse(adapter, executor.original_tools, "its executor was started directly", "Use the agent's kickoff")
+        return own(executor, tool_call)
+    if written is None:
         return own(executor, tool_call)
     if tool := executor._tool_name_mapping.get(written.tool):
         executor._available_functions[written.tool] = functools.partial(_gate, tool)

@@ -76,4 +76,4 @@ def _asked_about(review: Review) -> tuple[int, ...]:
 
 
 def _at_issue(case: Matching) -> tuple[Effect, ...]:
-    return (*case.forgotten, *case.same, *case.unsure, *case.keyed)
+    return (*case.forgotten, *case.same, *case.unsure, *case.keyed, *case.passes)

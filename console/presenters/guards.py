@@ -54,7 +54,8 @@ def _limits(charges: list[Json], arguments: Json) -> Iterator[Guard]:
         if problem := "".join(problems_in({"limits": [charge]})):
             read = [(f"args.{charge['sum']}", value_in_words(arguments, charge["sum"]))] if charge["sum"] else []
             path = "".join(amounts_to_state({"limits": [charge]}))
-            left = [("Left when it was stopped", normalise.number(max(0, EXACT.subtract(most, used))))] if path else []
+            room = max(Decimal(0), EXACT.subtract(most, used))
+            left = [("Left when it was stopped", normalise.number(room))] if path else []
             facts = read + per + left
             yield Guard("A limit could not be worked out", limit_in_words(charge), False, facts, problem, path)
         if charge["exceeded"]:

@@ -75,7 +75,7 @@ def _equal(left: Any, right: Any) -> bool:
         return left is right
     kinds = {kind_of(left), kind_of(right)}
     if (times := _times(left, right)) and times[0].has_clock and times[1].has_clock:
-        return operator.eq(*_instants("==", *times))
+        return bool(operator.eq(*_instants("==", *times)))
     if "a number" in kinds:
         return _number("==", left) == _number("==", right)
     if kinds == {"a list"}:

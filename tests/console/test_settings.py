@@ -115,6 +115,7 @@ def test_only_an_owner_of_the_tenant_changes_anything(team, owner, things):
     shapes = {re.sub(r"<.*?>", "_", str(url.pattern)) for url in urls.urlpatterns}
     # These need a tenant in a certain state, so test_two_people.py and test_leaving.py check their roles.
     elsewhere = {"settings/tenant/waiver", "settings/tenant/closure"}
+    elsewhere |= {"settings/erasure", "threads/_/legal-hold", "legal-holds/_/release"}  # test_erasure_in_browser.py
     assert shapes == {"settings", *elsewhere, *(re.sub(r"{.*?}", "_", f"settings/{route}") for route in CHANGES)}
     others = [team.person("auditor").client, team.person("reviewer").client, Team().person().client]
     for route, fields in CHANGES.items():

@@ -52,7 +52,7 @@ class LimitUsage(Shape):
     within = serializers.IntegerField(source="limit.within", allow_null=True)
     busiest = LimitUse(many=True, help_text="The scopes that have used most of it, the fullest first.")
     scopes = serializers.IntegerField(help_text="How many scopes have used some of it.")
-    partial = serializers.BooleanField(help_text="Whether `busiest` leaves some of them out.")
+    partial = serializers.BooleanField(help_text="Whether `busiest` leaves some of them out.")  # type: ignore[assignment]
     counting = serializers.BooleanField(help_text="Earlier effects are still being counted, and calls wait for that.")
     uncounted = serializers.IntegerField(help_text="Earlier effects that are left out, as erased or unreadable.")
 

@@ -3,7 +3,7 @@
 
     python3 run.py up        the service; any other acrfence-server command works too
     python3 run.py test      the tests; further arguments go to pytest
-    python3 run.py lint      ruff, mypy and import-linter
+    python3 run.py lint      ruff, mypy and import-linter; with Node.js 22, also tsc and Biome
 
 The first use installs the pins in requirements/ into .venv, with both distributions linked to this checkout.
 """
@@ -11,6 +11,7 @@ The first use installs the pins in requirements/ into .venv, with both distribut
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+TYPESCRIPT = ROOT / "client-ts"
 
 # Each worker has a Postgres and a server of its own. Much of a test is waiting, so three suit even two cores.
 PARALLEL = ["--numprocesses=3", "--dist=loadfile"]
@@ -48,6 +50,35 @@ def install(pins: Path) -> None:
     stamp.write_text(digest)
 
 
+def has_node() -> bool:
+    """Whether there is a Node.js that runs TypeScript files, as the tests of client-ts need."""
+    if not (shutil.which("node") and shutil.which("npm")):
+        return False
+    version = subprocess.run(["node", "--version"], capture_output=True, text=True, check=False).stdout
+    return [int(part) for part in re.findall(r"\d+", version)] >= [22, 18]
+
+
+def install_node_modules() -> None:
+    """Does nothing if the lock file of client-ts is as it was when it last ran."""
+    digest = hashlib.sha256((TYPESCRIPT / "package-lock.json").read_bytes()).hexdigest()
+    stamp = TYPESCRIPT / "node_modules" / ".installed"
+    if not (stamp.exists() and stamp.read_text() == digest):
+        command = ["npm", "ci", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"]
+        subprocess.run(command, cwd=TYPESCRIPT, stdout=sys.stderr, check=True)
+        stamp.write_text(digest)
+
+
+def lint() -> int:
+    statuses = [subprocess.run(linter, cwd=ROOT, check=False).returncode for linter in LINTERS]
+    if has_node():
+        install_node_modules()
+        statuses.append(subprocess.run(["npm", "run", "--silent", "lint"], cwd=TYPESCRIPT, check=False).returncode)
+    else:
+        print("client-ts was not checked: it needs Node.js 22.18 or newer.", file=sys.stderr)
+        statuses.append(int(os.environ.get("CI") == "true"))
+    return max(map(abs, statuses))
+
+
 def test(arguments: list[str]) -> int:
     # The tests start many processes, and each would compile every module again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -64,7 +95,7 @@ def main() -> int:
     install(ROOT / "requirements" / ("dev.txt" if command in ("test", "lint") else "server.txt"))
     os.environ["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     if command == "lint":
-        return max(subprocess.run(linter, cwd=ROOT, check=False).returncode for linter in LINTERS)
+        return lint()
     if command == "test":
         return test(arguments)
     os.execv(PYTHON, [str(PYTHON), str(ROOT / "manage.py"), command, *arguments])

@@ -21,5 +21,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run

@@ -1,9 +1,8 @@
-"""The vectors of docs/protocol.md hold for the Python SDK, for the server, and for a client written from that page."""
+"""The vectors of docs/protocol.md hold for the Python SDK and for the server. client-ts tests them itself."""
 
 import hashlib
 import hmac
 import json
-import subprocess
 import time
 
 import pytest
@@ -14,11 +13,10 @@ from acrfence._protocol import privacy
 from acrfence._protocol.call import Call, Verdict
 from acrfence._protocol.keys import AgentKey
 from acrfence._values import stored_results
-from tests.support.server import ROOT, environment
+from tests.support.server import ROOT
 
 FILE = ROOT / "docs" / "protocol-vectors.json"
 VECTORS = json.loads(FILE.read_text(encoding="utf-8"))
-EXAMPLE = ROOT / "examples" / "node"
 
 
 @pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
@@ -61,34 +59,3 @@ def test_the_requests_get_their_replies(fence):
         assert reply.items() >= vector["reply"].items(), vector["name"]
         if "receipt" in reply:
             latest = {name: reply[name] for name in ("effect", "receipt")}
-
-
-def node(*words, **variables):
-    done = subprocess.run(["node", *words], cwd=EXAMPLE, env=environment(**variables), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def test_the_node_client_meets_the_vectors():
-    script = """
-    import { attest, receiptsAfter } from "./fence.mjs";
-    const { key, signing, receipts } = JSON.parse(process.env.VECTORS);
-    console.log(JSON.stringify([
-      signing.map((each) => attest(key, each.method, each.path, each.body, each.iat)),
-      receipts.map((each) => receiptsAfter(each.held, each.presented, each.receipt)),
-    ]));
-    """
-    assert json.loads(node("--input-type=module", "-e", script, VECTORS=json.dumps(VECTORS))) == [
-        [each["authorization"] for each in VECTORS["signing"]],
-        [each["after"] for each in VECTORS["receipts"]],
-    ]
-
-
-def test_the_node_example_pays_once_across_a_restore_and_repeats_on_purpose(world, relay):
-    relay.faults = {"calls": ["lose answer"], "outcome": [(503, {}, b"")]}
-    assert node("pay.mjs", ACRFENCE_URL=relay.url, ACRFENCE_KEY=world.key).splitlines() == [
-        "First run: payment 1, 1 in the books",
-        "Restored: payment 1, 1 in the books",
-        "Again on purpose: payment 2, 2 in the books",
-    ]
-    assert world.states() == ["committed"] * 2

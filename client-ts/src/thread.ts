@@ -71,7 +71,7 @@ export class Thread {
       arguments: each.arguments ?? {},
       result: readResult(each.result),
       error: each.form === "result" ? undefined : each.message,
-      state: each.state,
+      state: each.state === "committed" ? each.state : "unknown",
       effect: each.effect,
       request: each.request ?? undefined,
       at: new Date(each.at),

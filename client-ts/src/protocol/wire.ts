@@ -90,7 +90,8 @@ export interface Caught {
   arguments?: JsonObject;
   request: string | null;
   at: string;
-  state: "committed" | "unknown";
+  /** Only an adapter is given an attempt that failed on a model's word. */
+  state: "committed" | "unknown" | "failed";
   form: "result" | "notice" | "no_result" | "unknown";
   result?: Json;
   message: string;

@@ -16,7 +16,7 @@ def payer(fence, paid, fails=()):
         return Decimal(amount)
 
     def call(to):
-        with fence.thread("job"):
+        with fence.thread("job", on_repeat="replay"):
             return pay(to, 5)
 
     return call

@@ -143,7 +143,7 @@ def test_any_call_can_be_profiled_stored_compared_and_masked(arguments, other, s
     assert comparison.likeness is Likeness.SAME or comparison.differences
     known = {*pieces_in(arguments, KEY), *secrets_in(other, KEY)}
     shown = [mask_arguments("tool", arguments, profile, rules, KEY, known), mask_value(other, KEY, known)]
-    derived = [without_credentials(arguments, profile, rules), anchors(profile, rules), business_key(profile, rules)]
+    derived = [without_credentials(arguments, profile, rules), [*anchors(profile, rules)], business_key(profile, rules)]
     assert jsontext.dumps(shown + derived).isascii()
 
 

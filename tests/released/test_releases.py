@@ -44,6 +44,11 @@ def upgraded(release, postgres, tmp_path_factory):
     url = postgres.create()
     with psycopg.connect(url) as connection:
         connection.execute(gzip.decompress((release / "database.sql.gz").read_bytes()))
+    # A model gets an old result only as a notice, so the effects must be as young on every run.
+    with psycopg.connect(postgres.as_superuser(url)) as connection:
+        connection.execute(
+            "UPDATE fence_effect SET started = started + (SELECT now() - max(started) FROM fence_effect)"
+        )
     variables = {"ACRFENCE_MASTER_KEY": MASTER_KEY, "ACRFENCE_METRICS_TOKEN": surface.METRICS_TOKEN}
     server = Server(tmp_path_factory.mktemp("upgraded"), DATABASE_URL=url, **variables)
     try:

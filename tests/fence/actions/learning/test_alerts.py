@@ -90,7 +90,7 @@ def test_a_retry_that_was_never_rewound_is_no_restore(owner):
     agent = owner.agent()
     agent.do("pay", {"to": "Bob"}, blind=True)
 
-    assert {said(agent.ask("pay", {"to": "Bob"}, blind=True)) for _ in range(12)} == {"replay same_intent"}
+    assert {said(agent.ask("pay", {"to": "Bob"}, blind=True)) for _ in range(12)} == {"confirm repeat"}
     assert alerts(owner) == []
 
 

@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 
 from acrfence._cli.admin import Admin as Client
-from bench.day.run import play
+from bench.day.run import MODES, play
 from fence.actions.learning.baselines import event_of
 from fence.core.baselines import Baseline
 from fence.db.scope import acting_for
@@ -18,7 +18,7 @@ DAY = 86_400
 def test_it_raises_none_for_a_new_agent_or_a_settled_one(live, db, tmp_path):
     owner = Admin.of_new_tenant()
     with closing(Client(live.url, owner.token)) as client:
-        score = play("one line", client, tmp_path, seed=1, conversations=50)
+        score = play(MODES["no option"], client, tmp_path, seed=1, conversations=50)
     learn(owner.tenant_id)
     with acting_for(owner.tenant_id):
         learnt = Baseline.parse(json.loads(AgentBaseline.objects.of(owner.tenant_id).get().document))

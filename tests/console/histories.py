@@ -36,12 +36,12 @@ def ledger_rollback(team, agent):
 
 
 def superseded(team, agent):
-    """Ship to Oak, an edit to Elm, then Oak again. Returns the hold, and a function that asks again."""
+    """Ship to Oak, an edit to Elm, then Oak from a client that cannot be told. Returns the hold, and its retry."""
     oak, elm = ({"order": 7, "street": street} for street in ("Oak", "Elm"))
     agent.do("set_address", oak, at={"request": "first"})
     team.admin.decide(agent.ask("set_address", elm, at={"request": "edit"}), "approve").ok()
     edited = agent.do("set_address", elm, at={"request": "edit"})
-    ask = partial(agent.ask, "set_address", oak, holds=[edited], at={"request": "later"})
+    ask = partial(agent.ask, "set_address", oak, holds=[edited], at={"request": "later", "reader": None})
     return ask(), ask
 
 
@@ -51,8 +51,10 @@ def raised(agent, tool, arguments, cause, **options):
     return permit
 
 
-def catch_up(agent, missed, **options):
-    return agent.ask("transfer", {}, catch_up=missed["effect"], **options)
+def catch_up(agent, thread="main"):
+    """All that a caller with no receipts has missed."""
+    position = {"receipts": [], "complete": True, "reader": "model"}
+    return agent.send("POST", "/catch-ups", {"thread": thread, "position": position}).ok()["effects"]
 
 
 def page_of(held):

@@ -89,7 +89,7 @@ def test_it_did_not_happen_is_not_called_an_approval_and_does_not_lapse(team, ag
 
 
 def catch_up(team, agent, first):
-    histories.catch_up(agent, first)
+    histories.catch_up(agent)
 
 
 def ignore_forks(team, agent, first):

@@ -93,14 +93,15 @@ def test_a_vote_on_the_effects_page_is_on_the_payment_and_under_decided_by(team,
         expect(page.locator(".row")).to_have_count(1)
 
 
-def test_the_same_action_as_an_attempt_in_doubt_promises_no_result(team, agent, visit):
-    agent.do("transfer", BOB, then="unknown")
+def test_the_same_action_as_an_attempt_in_doubt_says_that_it_settles_it(team, agent, visit):
+    doubted = agent.do("transfer", BOB, then="unknown")
     page = visit(team.person(), page_of(agent.ask("transfer", EVE)))
-    expect(page.locator(".decide")).to_contain_text("runs nothing now. It records that the earlier attempt")
+    expect(page.locator(".decide")).to_contain_text("which is in doubt, did happen")
     button(page, "Same action").click()
 
     expect(page.locator("#status")).to_contain_text("Same action")
     expect(page.locator(".decide")).not_to_contain_text("gets the earlier result")
+    assert team.admin.get(f"/effects/{doubted['effect']}")["state"] == "committed"
 
 
 def test_a_review_is_found_by_each_of_its_reasons(team, agent, visit):
@@ -131,14 +132,15 @@ def test_an_auditor_finds_a_payment_and_reads_its_payee_amount_and_approver(team
 def test_the_overview_is_live_and_each_count_links_to_as_many_rows(team, agent, visit):
     agent.do("transfer", BOB)
     page = when_live(visit(team.person(), "/overview"))
-    histories.catch_up(agent, agent.do("transfer", BOB, thread="crashed"), thread="crashed")
+    agent.do("transfer", BOB, thread="crashed")
+    histories.catch_up(agent, "crashed")
     agent.ask("transfer", BOB)
     for _ in range(3):
         agent.ask("transfer", EVE)
     expect(page.locator("#prevented")).to_have_text("1")
     expect(page.get_by_role("link", name="Hold 1")).to_be_visible()
 
-    for name in ("transfer", "Hold 1", "1 caught up"):
+    for name in ("transfer", "Hold 1", "1 catch-up"):
         page.get_by_role("link", name=name, exact=True).click()
         expect(entries(page)).to_have_count(1)
         page.go_back()

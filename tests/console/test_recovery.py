@@ -8,6 +8,7 @@ from fence.db.scope import acting_for
 from tests.console import histories
 from tests.console.histories import BOB, EVE, catch_up, decide, page_of, raised, superseded
 from tests.console.reading import cards, drawn, labels, listed, story, words
+from tests.fence.api.callers import Model
 from tests.support.wire import said
 
 DECLINED = {"type": "CardError", "status": 402, "message": "Card 4242424242424242 was <b>declined</b>"}
@@ -32,25 +33,46 @@ def test_a_superseded_call_is_explained_and_answered_like_an_unsure_one(team, ag
     assert (WHY["superseded"] in page, RELATION["superseded"] in page, "Same action" in page) == (True, True, True)
     assert "What it has done since set_address street: Elm, order: 7" in page
     assert listed(person.client.get("/inbox?reason=superseded")) == [page_of(held)]
-    assert (drawn(team).cards[-1].status, labels(drawn(team))[-1]) == ("Held: may set a value back", "set back?")
+    assert (drawn(team).cards[-1].status, labels(drawn(team))[-1]) == ("Held: done before, and asked again", "again?")
     decide(team, person, held, decision)
     assert said(ask_again()) == then
 
 
 def test_a_catch_up_is_drawn_beside_what_it_puts_back_and_is_no_prevented_duplicate(team, agent, person):
     first = agent.do("transfer", BOB)
-    second = agent.do("transfer", EVE, holds=[first], then="unknown")
-    last = catch_up(agent, second, holds=[catch_up(agent, first)])
-    agent.do("notify", {"channel": "ops"}, holds=[last])
+    agent.do("transfer", EVE, holds=[first], then="unknown")
+    agent.do("notify", {"channel": "ops"}, holds=catch_up(agent))
 
     picture = drawn(team)
 
-    assert cards(picture)[2:] == [(1, 0, "Caught up", False), (1, 1, "Caught up", False), (1, 2, "Happened", False)]
-    assert picture.cards[3].status == "Caught up: told it is in doubt"
-    assert labels(picture) == ["rewound to this point", "put back", "put back"]
+    assert cards(picture)[2:] == [(1, 0, "Caught up", False), (1, 1, "Happened", False)]
+    assert (picture.cards[2].status, picture.cards[2].lines) == ("Caught up: this and 1 more", picture.cards[1].lines)
+    assert [card.call.caught_up for card in picture.cards] == [True, True, False, False]
+    assert labels(picture) == ["rewound to this point", "put back"]
     assert story(team)[1:] == ["The fence caught it up on 2 actions."]
-    assert "Duplicates prevented0and 2 caught up" in words(person.client.get("/overview"))
-    assert len(listed(person.client.get("/ledger?q=Caught+up"))) == 2
+    assert "Duplicates prevented0and 1 catch-up" in words(person.client.get("/overview"))
+    assert len(listed(person.client.get("/ledger?q=Caught+up"))) == 1
+
+
+def test_a_rewind_that_ends_in_a_notice_is_drawn_as_one(team, agent):
+    agent.do("transfer", BOB, at={"request": "first"})
+    agent.ask("transfer", BOB, at={"request": "edit"})
+
+    assert labels(drawn(team)) == ["rewound to this point", "again?"]
+
+
+def test_an_attempt_that_a_model_cleared_is_said_to_rest_on_its_word(team, agent, person):
+    model = Model(agent)
+    declined = model.fail("charge", BOB, DECLINED | {"writes": {"refused": 1}})
+    page = f"/effects/{declined['effect']}"
+    assert "a model that saw it may judge" in words(person.client.get(page))
+    assert listed(person.client.get("/inbox?show=unknown")) == []
+
+    model.do("charge", BOB, model.ask("charge", BOB)["repeat"])
+
+    assert "The model saw the tool's error" in words(person.client.get(page))
+    assert "failed, on the model's word" in words(person.client.get("/ledger"))
+    assert drawn(team).cards[1].status == "Not run: told that it may have acted"
 
 
 def test_a_history_that_was_cut_back_is_drawn_as_a_rewind_though_its_receipts_were_kept(team, agent):
@@ -62,12 +84,12 @@ def test_a_history_that_was_cut_back_is_drawn_as_a_rewind_though_its_receipts_we
 
 
 def test_a_confirmation_is_told_in_plain_words(team, agent, person):
-    proxy = {"blind": True, "at": {"connection": "c1"}}
+    proxy = {"blind": True, "at": {"block": "c1"}}
     agent.do("make", {"target": "all"}, **proxy)
     assert said(agent.ask("make", {"target": "all"}, **proxy)) == "confirm repeat"
 
-    assert drawn(team).cards[-1].status == "Not run: asked to confirm a repeat"
-    assert "Confirm not run; asked if it means to repeat" in words(person.client.get("/ledger?verdict=confirm"))
+    assert drawn(team).cards[-1].status == "Not run: told of the earlier action"
+    assert "Confirm not run; told it was done" in words(person.client.get("/ledger?verdict=confirm"))
     with acting_for(team.id):
         assert figures.overview(team.id, "day")["totals"]["confirm"] == 1
 

@@ -42,10 +42,10 @@ def test_a_reused_credential_is_tied_to_where_it_was_spent(team, agent):
     assert (cards(picture)[-1], labels(picture)[-1]) == ((1, 1, "Blocked", False), "same token")
 
 
-def test_deliberate_repeats_parallel_calls_and_blind_replays_are_no_rewind(team, agent):
+def test_deliberate_repeats_parallel_calls_and_blind_repeats_are_no_rewind(team, agent):
     both = [agent.do("transfer", BOB, path=["t1/a"]), agent.do("transfer", EVE, path=["t1/b"])]
     agent.do("transfer", BOB, holds=both)
-    assert agent.ask("transfer", EVE, blind=True)["verdict"] == "replay"
+    assert agent.ask("transfer", EVE, blind=True)["verdict"] == "confirm"
     assert story(team)[0] == "Nothing here shows a rewind."
 
 

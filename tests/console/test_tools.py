@@ -119,14 +119,15 @@ def test_saving_changes_only_what_was_changed(team, agent):
         "deny_when": "args.amount > 5 &&\n  true",
         "limits": [{"per": "tenant", "max": "9.50", "sum": "args.amount", "within": 90}],
     }
-    team.admin.policy(refund=own | {"checks": False}, other={"twins": "allow"})
     fail(agent, "a", type="CardError", status=402)
+    team.admin.policy(refund=own | {"checks": False, "key_lasts": 600}, other={"twins": "allow"})
     page = Page(team, "refund")
     page.send()
     assert "No rule differs" in page.text and "Nothing was tried" not in page.text and page.draft == []
 
     page.save({"Role of note": "intent", "CardError, status 402 means that nothing happened": "on", "checks": ""})
     own["failed_when"].append({"type": "CardError", "status": 402})
+    own["key_lasts"] = 600
     assert rules(team) == {"refund": own | {"text": ["items[].sku"], "intent": ["note"]}, "other": {"twins": "allow"}}
 
 

@@ -66,7 +66,7 @@ class Bank:
         with self.fence.thread(thread, []):
             return refund("Bob", str(uuid4()))
 
-    def agent(self, checkpointer):
+    def agent(self, checkpointer, **options):
         """A LangGraph agent whose model asks for one transfer, and then stops."""
 
         @tool(response_format="content_and_artifact")
@@ -77,7 +77,9 @@ class Bank:
 
         call = {"name": "transfer", "id": str(uuid4()), "args": {"to": "Bob", "idempotency_key": str(uuid4())}}
         model = Model(messages=iter([AIMessage("", tool_calls=[call]), AIMessage("Done.")]))
-        return create_agent(model, [transfer], middleware=[FenceMiddleware(self.fence)], checkpointer=checkpointer)
+        return create_agent(
+            model, [transfer], middleware=[FenceMiddleware(self.fence, **options)], checkpointer=checkpointer
+        )
 
 
 def config(thread):

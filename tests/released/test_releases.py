@@ -84,7 +84,8 @@ def saver(release):
 
 @pytest.fixture
 def agent(bank, saver):
-    return bank.agent(saver)
+    """Its model asks for the transfer whatever it is shown, so a catch-up would make that a deliberate repeat."""
+    return bank.agent(saver, catch_up=False)
 
 
 @pytest.fixture

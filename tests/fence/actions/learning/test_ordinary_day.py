@@ -26,8 +26,8 @@ def test_it_raises_none_for_a_new_agent_or_a_settled_one(live, db, tmp_path):
         events = [event_of(json.loads(bytes(entry.body))) for entry in entries]
 
     assert owner.get("/alerts")["results"] == []
-    rewinds = ("crash", "regenerate", "harmless edit", "contradicting edit")
-    assert learnt.restores == sum(score.events[event] for event in rewinds) == 83
+    rewinds = ("crash", "crash inside a tool", "regenerate", "harmless edit", "contradicting edit")
+    assert learnt.restores == sum(score.events[event] for event in rewinds) == 98
 
     for day in (1, 2, 3):
         again = [event._replace(at=event.at + day * DAY, thread=f"{day} {event.thread}") for event in events]

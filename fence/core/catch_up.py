@@ -24,8 +24,8 @@ def missed(call: Call, history: History) -> Iterator[Effect]:
 def is_stale(
     effect: Effect, history: History, rules: ToolPolicy, in_sight: Container[int | None] | None, now: float
 ) -> bool:
-    """Whether a plain result could mislead: it is old, or a request out of sight may have overwritten it."""
-    if now - effect.started > rules.window:
+    """Whether a plain result could mislead: it is old or forked over, or may have been overwritten out of sight."""
+    if now - effect.started > rules.window or any(effect.slot in other.forked for other in history.effects):
         return True
     if not rules.idempotent or in_sight is None:
         return False

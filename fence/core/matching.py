@@ -87,10 +87,11 @@ class Matching:
             return effect.state_at(self.now) is State.RUNNING
         if effect.ending is Ending.RETURNED and effect.slot in self.call.memory.held:
             # The caller was given a result. Only in that request is a repeat likely to be a retry.
-            return effect.request == self.call.request and self.within_window(effect)
+            return effect.request == self.call.request and (effect.request is not None or self.within_window(effect))
         if self.call.on_repeat is OnRepeat.RUN and self.returned_here(effect):
             return False
-        return self.call.complete or effect.state is not State.COMMITTED or self.within_window(effect)
+        recent = self.within_window(effect) or self.returned_here(effect)
+        return self.call.complete or effect.state is not State.COMMITTED or recent
 
     def _is_acknowledged(self, effect: Effect) -> bool:
         """Whether the caller was told of this success, and goes past that notice."""

@@ -240,8 +240,10 @@ def carry_on(call: Call, thread: Thread, decision: Decision) -> tuple[Memory, Th
         )  # fmt: skip
     if call.complete:
         return memory, thread
-    thread = replace(thread, restored=thread.restored - matched - forks, forked=thread.forked | forks)
-    return memory, thread
+    # A blind caller's old effects are compared only while they are forgotten. So a notice leaves them that way until
+    # the caller goes past it, or a mere retry would run.
+    recalled = (matched - basis.aged) | (basis.passes if decision.opens_effect else NONE)
+    return memory, replace(thread, restored=thread.restored - recalled - forks, forked=thread.forked | forks)
 
 
 def branch(call: Call, memory: Memory, thread: Thread) -> Ranges:

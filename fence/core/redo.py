@@ -10,7 +10,7 @@ from fence.core.arguments.compare import Likeness, compare
 from fence.core.matching import Matching
 from fence.core.memory import CANDIDATES, Standing, are_siblings, prefixes, ran_inside
 from fence.core.ranges import Ranges
-from fence.core.types import Call, Effect, OnRepeat, Reader, State, Thread
+from fence.core.types import Call, Effect, OnRepeat, Reader, State, Thread, slots_in
 
 
 def has_proof(case: Matching, effect: Effect) -> bool:
@@ -56,16 +56,24 @@ def has_moved_on(case: Matching, effect: Effect) -> bool:
     # Since a blind caller's restore, a later effect can only have been given back, or be a fork.
     if not case.call.complete and effect in case.forgotten:
         return False
-    remembered, own_places = seen_firsthand(case.call, case.history.thread), set(effect.ran_at)
+    remembered, own_places = known_since(case.call, case.history.thread, effect), set(effect.ran_at)
+    # A notice of another request's effect is news, and no step of the work that is being redone.
+    remembered |= slots_in(other for other in case.live if other.slot in case.told and other.request != effect.request)
     later = (other for other in case.live if other.slot in remembered and other.began_after(effect))
     return any(not (are_siblings(other, effect) or ran_inside(other, own_places)) for other in later)
 
 
-def seen_firsthand(call: Call, thread: Thread) -> Ranges:
-    """A blind caller is taken to remember all that no declared restore covers."""
-    if call.complete:
-        return call.remembered - call.memory.secondhand
-    return (thread.own | thread.joined) - thread.restored
+def known_since(call: Call, thread: Thread, effect: Effect) -> Ranges:
+    """The effects that show that the caller has moved on, if they are later than this one.
+
+    A restored caller may redo its work in another order, so what was given back to it does not count. That excuse is
+    gone once it knows of the attempt: "on" times out, "off" is caught up after a crash, and the next "on" is meant.
+    """
+    if not call.complete:  # A blind caller is taken to remember all that no declared restore covers.
+        return (thread.own | thread.joined) - thread.restored
+    knows_of_it = effect.slot in call.memory.held or effect.slot in call.memory.remembered
+    known = call.remembered | call.summarised
+    return known if knows_of_it else known - call.memory.secondhand
 
 
 def is_too_old(case: Matching, effect: Effect) -> bool:

@@ -40,7 +40,9 @@ def _confirm(case: Matching, choices: list[Effect], *, same: bool) -> Decision |
         abandoned=slots_in([effect for effect in resembled if _was_edited_away(case, effect)]),
     )  # fmt: skip
     covers = slots_in([effect for effect in told if effect.state is State.COMMITTED])
-    return Decision(Verdict.CONFIRM, Reason.REPEAT if done else Reason.DOUBT, about, covers=covers, notice=notice)
+    aged = slots_in([effect for effect in told if not case.within_window(effect)])
+    reason = Reason.REPEAT if done else Reason.DOUBT
+    return Decision(Verdict.CONFIRM, reason, about, covers=covers, notice=notice, aged=aged)
 
 
 def _may_be_told(case: Matching, effect: Effect) -> bool:

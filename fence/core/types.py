@@ -430,6 +430,7 @@ class Decision:
     instead_of: "Decision | None" = None  # in observe mode, what would have been decided
     covers: Ranges = NONE  # other successes, which the receipt stands for too
     notice: Notice | None = None  # what a `confirm` tells. It has no answer yet.
+    aged: Ranges = NONE  # those of the notice's effects that are older than `window`
     passes: Ranges = NONE  # the effects that the caller was told of, and runs this call despite
     clears: tuple[Effect, ...] = ()  # attempts that are failed, on the model's word, when this call runs
     settles: bool = False  # this safe retry only settles its effect: the result is not the caller's

@@ -88,7 +88,8 @@ WITH matched AS (
 ), wanted AS (
     SELECT slot FROM matched
     WHERE state <> 'failed' AND NOT slot <@ %(remembered)s::int8multirange
-      AND (state <> 'committed' OR started >= to_timestamp(%(since)s))
+      AND (state <> 'committed' OR started >= to_timestamp(%(since)s)
+           OR EXISTS(SELECT FROM fence_answer a WHERE a.connection = %(block)s AND a.slot = matched.slot))
     UNION
     SELECT e.slot FROM unnest(%(starts)s::int8[], %(stops)s::int8[]) AS run(start, stop),
     LATERAL (SELECT slot FROM fence_effect WHERE slot >= start AND slot < stop AND state <> 'failed' OFFSET 0) AS e
@@ -112,7 +113,7 @@ WITH matched AS (
 _SINCE = f"""
 WITH forked AS (
     SELECT slot, tool, forked, started FROM fence_effect
-    WHERE thread_id = ANY(%(threads)s::int8[]) AND forked <> '{{}}' AND state <> 'failed' AND %(forks)s
+    WHERE thread_id = ANY(%(threads)s::int8[]) AND forked <> '{{}}' AND state <> 'failed'
 ), runs AS (
     SELECT e.* FROM unnest(%(all_starts)s::int8[], %(all_stops)s::int8[]) AS run(start, stop), LATERAL (
         SELECT slot, tool, request, started, retried FROM fence_effect
@@ -174,7 +175,7 @@ class HistoryReader:
         """Reads all of `outright`, and of the other effects that the caller does not remember, those that may match."""
         call, thread, family = self.call, self.thread, self.locked.threads
         others = (thread.own | thread.joined) - self._never_matched - outright
-        uses, keyed = self._claims(outright | call.unseen)
+        uses, keyed = self._claims(outright | call.unseen | call.memory.secondhand)
         rulings, reviews = self._rulings(), self._reviews()
         slots = {*keyed, *(use.slot for use in uses), *(slot for row in family for slot in row.nearby)}
         slots.update(slot for notice in call.memory.notices for slot in notice.slots)
@@ -201,43 +202,43 @@ class HistoryReader:
         """Adds what shows whether a matching effect is being redone. It cannot change an `execute new`."""
         call, thread, loaded = self.call, self.thread, slots_in(history.effects)
         alike = [effect for effect in history.effects if effect.tool == call.tool and effect.slot in self._slots]
-        later = NONE
+        later = seen = NONE
         for effect in (effect for effect in alike if effect.slot not in self._never_matched):
-            later |= self._slots - Ranges.span(effect.slot >> NUMBER_BITS << NUMBER_BITS, effect.slot + 1)
+            after = self._slots - Ranges.span(effect.slot >> NUMBER_BITS << NUMBER_BITS, effect.slot + 1)
+            later, seen = later | after, seen | ((after - loaded) & redo.known_since(call, thread, effect))
         idempotent = [call.tool] if alike and self.rules.idempotent and self._slots - loaded else []
         if not (later - loaded or idempotent):
             return history
-        seen = (later - loaded) & redo.seen_firsthand(call, thread)
         # Two requests are enough to show that the runs were not all of one.
-        return replace(history, effects=_merged(history.effects, self._since(seen, idempotent, 2, forks=True)))
+        return replace(history, effects=_merged(history.effects, self._since(seen, idempotent, 2)))
 
     def read_missed(self, is_idempotent: Callable[[str], bool]) -> History:
         """What a catch-up is chosen from. The call has no tool, so no profile is read."""
         missing = memory.unaccounted(self.call, self.thread)
         effects = self._effects(missing | self.call.unseen, [], set(), set())
         idempotent = list(filter(is_idempotent, {effect.tool for effect in effects}))
-        runs = self._since(NONE, idempotent, limits.VIEW_ITEMS + 1, forks=False) if idempotent else []
-        return History(self.thread, _merged(effects, [*self._parents(effects, missing), *runs]))
+        since = self._since(NONE, idempotent, limits.VIEW_ITEMS + 1) if effects else []
+        return History(self.thread, _merged(effects, [*self._parents(effects, missing), *since]))
 
     @property
     def _slots(self) -> Ranges:
         return self.thread.own | self.thread.joined
 
-    def _since(self, seen: Ranges, idempotent: list[str], requests: int, *, forks: bool) -> list[Effect]:
+    def _since(self, seen: Ranges, idempotent: list[str], requests: int) -> list[Effect]:
         every = self._slots.bounds if idempotent else ()
-        parameters = {"starts": sql.array(seen.bounds[::2]), "stops": sql.array(seen.bounds[1::2]), "forks": forks}
+        parameters = {"starts": sql.array(seen.bounds[::2]), "stops": sql.array(seen.bounds[1::2])}
         parameters |= {"all_starts": sql.array(every[::2]), "all_stops": sql.array(every[1::2])}
         return self._rows(_SINCE, parameters | {"idempotent": json.dumps(idempotent), "requests": requests})
 
     def _claims(self, missing: Ranges) -> tuple[tuple[Use, ...], set[int]]:
         if not self.locked.known:
             return (), set()
-        # A session's token may be on every effect of a long thread. So read each use that may be forgotten,
+        # A session's token may be on every effect of a long thread. So read each use that may be spent,
         # but only the newest in every other run of slots: one is enough to show whether the token is spent.
         remembered = self.call.remembered
         slots = self.thread.own | self.thread.joined
         forked = memory.forked_over(self.call, self.thread) - remembered
-        others = (forked, remembered, slots - missing - forked - remembered)
+        others = (forked - missing, remembered - missing, slots - missing - forked - remembered)
         runs = [(start, stop, stop - start) for start, stop in missing.runs()]
         runs += [(start, stop, 1) for ranges in others for start, stop in (ranges & slots).runs()]
         parameters = {

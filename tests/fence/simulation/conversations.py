@@ -1,38 +1,28 @@
-"""Conversations that are trimmed, filtered, edited and crashed, against the real decision code and a world of values.
+"""A user's requests, answered by one kind of caller while tools fail, processes crash and the user goes back.
 
-The world's rules owe nothing to the fence. A model that has been told of n successes of a payment means the (n+1)th.
-A model that is told that a value was set must find it there, unless it has itself lost sight of the later write.
+The caller, in `models.py` or `programs.py`, knows only what it has been told. Once a notice tells it of an earlier run,
+it judges rightly whether it wants another, unless it is one that retries by reflex. A person reads the books.
 """
 
 import random
 from collections import Counter
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import count
+from typing import NamedTuple
 
-from fence.core import catch_up, outcomes
-from fence.core.arguments.profile import Profile, profile_call
-from fence.core.in_memory import MemoryHistory, ProposedCall
-from fence.core.policy import Declared
-from fence.core.ranges import Ranges
-from fence.core.types import Reason, ReviewState, State, Verdict, View, mark_of
-from tests.fence.simulation.world import KEY, Violation
+from fence.core import limits, outcomes
+from fence.core.outcomes import Cause
+from fence.core.types import Reason, ReviewState, State, Verdict
+from tests.fence.simulation.server import LEASE, Server
+from tests.fence.simulation.world import KEY_LASTS, SETTLE, TOOLS, Action, Job, Provider, Request, Run, Violation
 
-LEASE, SETTLE = 5, 30
-DECLARED = {
-    "pay": Declared(check=True),
-    "charge": Declared(key="ref", check=True),
-    "ship": Declared(check=True),
-    "put": Declared(idempotent=True),
-}
-# How late a request can land. The provider behind `charge` is slower than any check waits, but honours keys.
-LATEST = {"pay": SETTLE - 1, "charge": 10 * SETTLE, "ship": 0, "put": 0}
-PAYMENTS = [(tool, to, 5) for tool in ("pay", "charge") for to in ("Bob", "Eve")]
-WRITES = [(tool, order, address) for tool in ("ship", "put") for order in ("O-1", "O-2") for address in ("Oak", "Elm")]
-HABITS = {
-    "steady": ("trim", "lose receipts", "filter"),
-    "editing": ("trim", "lose receipts", "filter", "filter one", "edit", "edit messages only"),
-    "crashing": ("trim", "crash", "time out"),
+WINDOW = limits.WINDOW_SECONDS
+# Each way in which a tool's run can go wrong, with the cause that is reported.
+ERRORS = {
+    "lost": Cause("ReadTimeout", uncertain=True, writes={"lost": 1}),
+    "bug": Cause("KeyError", bug=True, writes={"accepted": 1}),
+    "own error": Cause("CardDeclined", status=402, writes={"refused": 1}),
+    "error as text": None,
 }
 
 
@@ -40,206 +30,337 @@ class Crash(Exception):
     pass
 
 
-class Provider:
-    """Keeps its own books. A payment is its action, and how many like it the model had been told of."""
+class Told(NamedTuple):
+    """What a caller made of one call."""
 
-    def __init__(self):
-        self.payments, self.values, self.keys, self.on_the_way, self.done = {}, {}, {}, [], set()
-
-    def send(self, arrives, payment, slot, key):
-        self.on_the_way.append((arrives, payment, slot, key))
-
-    def run_until(self, now):
-        arrived, self.on_the_way = self.on_the_way, [sent for sent in self.on_the_way if sent[0] > now]
-        for _, (action, number), slot, key in (sent for sent in arrived if sent[0] <= now):
-            self.done.add(slot)
-            if key is not None and self.keys.setdefault(key, slot) != slot:
-                continue
-            if action in WRITES:
-                self.values[action[:2]] = (action[2], slot)
-            elif self.payments.setdefault((action, number), slot) != slot:
-                raise Violation(f"duplicate: {action}, number {number}")
+    action: Action
+    done: bool = False  # it counts the action as done
+    over: bool = False  # it goes on to its next step
+    insists: bool = False  # it will make the call again, past the notice
+    value: str = ""  # the notice's `acrfence_repeat`
+    attempt: int | None = None  # the effect that gave it no result
+    runs: tuple[Run, ...] = ()  # what it has learnt of
 
 
-@dataclass
-class Step:
-    action: tuple
-    mark: int
-    slot: int
-    has_receipt: bool = True
-
-
-@dataclass
-class Request:
-    name: int
-    plan: list
-    before: tuple  # the application's state as the request arrived
-    steps: dict = field(default_factory=dict)  # by place in the plan, the successes that the model can see
+@dataclass(frozen=True)
+class Checkpoint:
+    request: Request | None = None
+    at: float = 0
+    receipts: tuple[str, ...] = ()
+    told: tuple[Told, ...] = ()
 
 
 class Conversation:
-    def __init__(self, seed, kind):
-        self.random, self.kind, self.counts = random.Random(seed), kind, Counter()
-        self.fence, self.provider, self.now, self.names = MemoryHistory(lease=LEASE), Provider(), 0, count(1)
-        self.requests, self.receipts, self.dropped, self.trimmed = [], (), set(), False
-        self.hidden = {}  # slot -> whether the model can see a later effect
-        self.calls = {}  # slot -> its place in its request's plan
+    """`habits` are what may go wrong. Subclasses give `step`, which makes the next call or calls of the plan."""
 
-    def run(self, requests=10):
-        for _ in range(requests):
-            self.between_requests()
-            plan = self.random.choices(PAYMENTS + WRITES, k=self.random.randint(1, 3))
-            earlier = [replace(request, steps=deepcopy(request.steps)) for request in self.requests]
-            self.answer(Request(next(self.names), plan, (earlier, self.receipts, set(self.dropped), self.trimmed)))
-        self.wait(1000)
+    habits = frozenset()
+    state = Checkpoint()
+    by_reflex = False
+
+    def __init__(self, seed, habits=None):
+        self.random, self.counts, self.names = random.Random(seed), Counter(), map(str, count(1))
+        if habits is None:  # With few habits, each gets the chance to build on another.
+            share = self.random.choice((0.15, 0.3, 0.6, 1))
+            habits = [habit for habit in sorted(self.habits) if self.random.random() < share]
+        self.habits = self.habits & set(habits)
+        self.server, self.provider, self.now = Server(), Provider(), 0
+        self.tools = self.random.sample(sorted(TOOLS), self.random.choice((1, 1, 2)))
+        self.starts, self.went_back, self.notices, self.forks = [], False, Counter(), {}
+        self.runs, self.errors, self.late_reports, self.log = {}, {}, [], []
+
+    def run(self, requests=6):
+        try:
+            for _ in range(requests):
+                self.wait(self.pause())
+                self.next_request()
+                self.answer()
+            self.wait(WINDOW)
+        except Violation as violation:
+            violation.add_note("\n".join(self.log))
+            raise
         return self.counts
 
     def does(self, habit, odds=0.2):
-        happens = habit in HABITS[self.kind] and self.random.random() < odds
-        self.counts[habit] += happens
+        if happens := habit in self.habits and self.random.random() < odds:
+            self.counts[habit] += 1
+            self.log.append(f"  {habit}")
         return happens
+
+    def pause(self):
+        return self.random.choice((1, 1, KEY_LASTS + 1, WINDOW + 1))
 
     def wait(self, seconds):
         self.now += seconds
         self.provider.run_until(self.now)
 
-    def steps(self):
-        return [step for request in self.requests for step in request.steps.values()]
+    def update(self, **changes):
+        self.state = replace(self.state, **changes)
 
-    # The application
+    # The user and the application
 
-    def between_requests(self):
-        back = self.random.randrange(len(self.requests) or 1)
-        if self.requests and self.does("edit"):
-            self.requests, self.receipts, self.dropped, self.trimmed = deepcopy(self.requests[back].before)
-        elif self.does("edit messages only"):
-            self.dropped |= {step.slot for request in self.requests[back:] for step in request.steps.values()}
-            del self.requests[back:]
-        elif all(step.has_receipt for step in self.steps()) and self.does("trim"):
-            self.trimmed = True  # The calls are out of the model's input, so only their receipts speak for them.
-        elif not (self.trimmed or self.dropped) and self.does("lose receipts"):
-            self.receipts = ()
-            for step in self.steps():
-                step.has_receipt = False
+    def next_request(self):
+        start = self.random.choice(self.starts) if self.starts else None
+        spent = [each for each in start.request.plan if each.value in self.provider.tokens] if start else []
+        if spent and self.does("steal a token", 0.5):
+            self.go_back(start)
+            effects = len(self.runs)
+            if self.random.random() < 0.5:
+                self.answer()
+            # A token that the agent has used again itself is its own once more.
+            self.arrive((spent[0]._replace(subject="Mallory"),) if len(self.runs) == effects else None)
+        elif start and self.does("restore"):
+            self.go_back(start)
+        elif start and self.does("edit"):
+            self.go_back(start)
+            old = start.request
+            self.open(old._replace(name=next(self.names), plan=self.plan(old.task)), start.at)
+        else:
+            self.arrive()
 
-    def answer(self, request):
-        self.requests.append(request)
-        while len(request.steps) < len(request.plan):
+    def arrive(self, plan=None):
+        name, last = next(self.names), self.state.request
+        self.open(Request(name, name, plan or self.plan(name), (*last.after, last.name) if last else ()), self.now)
+
+    def open(self, request, at):
+        self.update(request=request, told=(), at=at)
+        self.starts.append(self.state)
+
+    def plan(self, task):
+        """Up to four steps, of which two at most are the same."""
+        actions = [action for tool in self.tools for action in _actions(tool, task)]
+        return tuple(self.random.sample(actions * 2, self.random.randint(1, 4)))
+
+    def go_back(self, checkpoint):
+        self.went_back = True
+        self.restore(checkpoint)
+
+    def restore(self, checkpoint):
+        self.state = checkpoint
+
+    def answer(self):
+        self.log.append(f"{self.state.request}")
+        saved, self.run_began = [self.state], self.now + 1
+        self.begin_run()
+        while steps := self.steps_left():
             try:
-                self.work(request)
+                self.step(steps)
+                saved.append(replace(self.state, at=self.now))
             except Crash:
-                self.receipts, request.steps = request.before[1], {}
-                self.catch_up(request)
-        if self.does("filter"):
-            self.hidden = {request.steps.pop(place).slot: False for place in list(request.steps)}
-        elif len(request.plan) > 1 and request.plan[0] in WRITES and self.does("filter one", 0.5):
-            self.hidden = {request.steps.pop(0).slot: True}
-        self.work(request)
-        self.hidden = {}
+                del saved[self.random.randint(1, len(saved)) :]
+                self.restore(saved[-1])
+                self.wait(WINDOW if self.does("long outage") else 1)
+                self.run_began = self.now + 1
+                self.begin_run()
+        self.deliver_reports()
 
-    def work(self, request):
-        for place in range(len(request.plan)):
-            while place not in request.steps:
-                self.call(request, place)
+    def deliver_reports(self):
+        while self.late_reports:
+            self.server.report(self.late_reports.pop())
 
-    # The adapter and the SDK
+    def begin_run(self):
+        pass
 
-    def position(self, request, profile, **more):
-        seen = tuple(step.mark for step in self.steps() if not step.has_receipt)
-        overtaken = Ranges.of(slot for slot, later in self.hidden.items() if later)
-        view = View(seen, (), Ranges.of(self.dropped), Ranges.of(self.hidden), overtaken)
-        return ProposedCall("main", profile, {}, self.receipts, request=request.name, view=view, **more)
+    # The caller
 
-    def keep(self, reply):
-        self.receipts, self.dropped = (reply.receipt,), set()
-        self.hidden.pop(reply.slot, None)
+    def knowledge(self):
+        """What the caller knows of its calls in this request."""
+        return self.state.told
 
-    def call(self, request, place):
-        tool, name, value = action = request.plan[place]
-        arguments = {"to": name, "amount": value} if action in PAYMENTS else {"order_id": name, "address": value}
-        if tool == "pay" and "crash" in HABITS[self.kind]:  # After a crash, the model words its call anew.
-            arguments["memo"] = f"For the table that was booked, take {self.counts['crash']}."
-        mark = mark_of(2 * next(self.names), group=False)
-        proposed = self.position(request, profile_call(tool, arguments, None, KEY), mark=mark, declared=DECLARED[tool])
-        payment = (action, sum(step.action == action for step in self.steps()))
-        self.wait(1)
-        reply = self.fence.ask(proposed, self.now)
-        decision = reply.decision
-        self.counts[decision.reason] += 1
-        if decision.to_check:
-            self.check(decision.to_check.slot)
-        elif reply.review:
-            self.review(reply, payment)
-        elif decision.verdict is Verdict.REPLAY:
-            self.check_replay(request, payment, reply.slot)
-        if reply.receipt:
-            self.calls[reply.slot] = place
-            succeeded = decision.verdict is Verdict.REPLAY or self.perform(reply, payment)
-            self.keep(reply)
-            if succeeded:
-                request.steps[place] = Step(action, mark, reply.slot)
+    def steps_left(self):
+        over, left = Counter(told.action for told in self.knowledge() if told.over), []
+        for action in self.state.request.plan:
+            over[action] -= 1
+            left += [action] * (over[action] < 0)
+        return left
 
-    def perform(self, reply, payment):
-        """Whether the model is told of a success."""
-        crashed, timed_out = self.does("crash", 0.1), self.does("time out", 0.1)
-        delay = self.random.choice((0, LATEST[payment[0][0]], None)) if crashed or timed_out else 0
-        if delay is not None:
-            self.provider.send(self.now + delay, payment, reply.slot, self.fence.effects[reply.slot].filled_key)
+    def job(self, action):
+        known = sum(told.done for told in self.knowledge() if told.action == action)
+        return Job(self.state.request.task, action, known)
+
+    def value_for(self, action):
+        """The value of the notice that the caller has decided to go past, if any."""
+        last = [told for told in self.knowledge() if told.action == action][-1:]
+        return last[0].value if last and last[0].insists else ""
+
+    def call(self, call, job):
+        """Take one call through the fence, as the SDK does. Gives its last verdict, and what the caller makes of it."""
+        if len(self.log) > 1000:
+            raise Violation(f"needless hold: {job} is never done")
+        for _ in range(12):
+            self.wait(1)
+            reply, verdict = self.server.ask(call, self.now)
+            decision = reply.decision
+            self.counts[f"{decision.verdict} {decision.reason}"] += 1
+            self.log.append(f"  {self.now}: {job} {call.repeat or ''} {call.view} -> {verdict}")
+            if not self.habits - {"trim", "lose receipts"} and not self.is_expected_when_all_is_well(decision):
+                raise Violation(f"needless {decision.verdict}: nothing has gone wrong")
+            if decision.verdict is Verdict.WAIT:
+                self.wait(LEASE)
+            elif decision.to_check:
+                self.check(decision.to_check.slot)
+            elif reply.review:
+                if not self.review(reply, job):
+                    return verdict, Told(job.action, done=self.provider.has_done(job), over=True)
+            elif decision.verdict is Verdict.CONFIRM:
+                return verdict, self.read_notice(reply, job)
+            elif decision.verdict is Verdict.EXECUTE and not self.perform(reply, verdict, job):
+                return verdict, self.after_error(reply.slot, job)
+            elif not decision.settles:
+                self.confirm_success(reply.slot, job)
+                return verdict, Told(job.action, done=True, over=True, runs=(self.provider.results[reply.slot],))
+        raise Violation(f"needless hold: {job} is never answered")
+
+    def after_error(self, slot, job):
+        return Told(job.action, over=self.does("give up", 0.4), attempt=slot)
+
+    def is_expected_when_all_is_well(self, decision):
+        return decision.reason is Reason.NEW
+
+    def read_notice(self, reply, job):
+        self.notices[self.state.request.name, job.action] += 1
+        if self.by_reflex:
+            return Told(job.action)
+        if reply.decision.reason is Reason.DOUBT:
+            doubted = (slot for slot in reply.decision.notice.slots if self.server.effects[slot].state is State.UNKNOWN)
+            if any(slot in self.provider.results for slot in doubted):
+                return Told(job.action, over=True)
+        if self.provider.has_done(job):
+            runs = tuple(map(self.provider.results.get, reply.decision.notice.slots))
+            return Told(job.action, done=True, over=True, runs=runs)
+        return Told(job.action, insists=True, value=reply.receipt)
+
+    def confirm_success(self, slot, job):
+        """The caller has been given this effect's result as its own, with no notice."""
+        run, tool = self.provider.results.get(slot), TOOLS[job.action.tool]
+        if run is None or not (run.request == self.state.request or tool.declared.idempotent):
+            raise Violation(f"swallowed: {job} was answered with a result from outside its request")
+        if not tool.sets_value and job not in self.provider.jobs:
+            raise Violation(f"swallowed: {job} was answered with an earlier job's result")
+        if (last := self.provider.overwriting(job.action)) is None:
+            return
+        # Only a caller that is going over old ground, in whatever order, may be told of a value that has been changed.
+        known = self.knowledge()
+        is_forgotten = self.runs[slot].at < self.run_began and not any(told.attempt == slot for told in known)
+        both_redone = is_forgotten and last.request == self.state.request and last.at < self.run_began
+        if (
+            (any(last in told.runs for told in known) and not both_redone)
+            or tool.declared.idempotent
+            or self.is_forked_over(slot)
+        ):
+            raise Violation(f"swallowed: {job} was answered with a value that has been changed")
+
+    def is_forked_over(self, slot):
+        return any(slot in left and fork in self.provider.results for fork, left in self.forks.items())
+
+    # The tool
+
+    def perform(self, reply, verdict, job):
+        """Whether the tool gave its caller a success."""
+        effect, tool = self.server.effects[reply.slot], TOOLS[job.action.tool]
+        # A safe retry sends the first attempt's request again.
+        if reply.decision.reason is Reason.APPROVED:
+            self.forks[reply.slot] = {ground.slot for ground in reply.decision.grounds}
+        own = Run(job, self.state.request, self.now)
+        first = self.runs.setdefault(reply.slot, own)
+        run = own if tool.declared.idempotent else first
+        error = self.errors[reply.slot] = next((name for name in ERRORS if self.does(name, 0.08)), None)
+        crashes = self.does("crash", 0.07)
+        delays = (0, tool.latest, None) if crashes or error in ("lost", "error as text") else (0,)
+        if error == "own error":  # One in four has acted all the same, in a way that the SDK cannot watch.
+            delays = (0, None, None, None)
+        if (delay := self.random.choice(delays)) is not None:
+            self.provider.send(run._replace(at=self.now + delay), reply.slot, effect.filled_key)
         self.wait(0)
-        if crashed:
+        if crashes:
+            self.errors[reply.slot] = "crash"
             raise Crash
-        self.fence.report(reply.receipt, State.UNKNOWN if timed_out else State.COMMITTED)
-        self.fence.effects[reply.slot] = replace(self.fence.effects[reply.slot], lease_until=self.now)
+        verdict.outcome = "unknown" if ERRORS.get(error) else "committed"
+        if not (error or verdict.settles) and self.does("late report", 0.15):
+            verdict.success_unreported = True
+            self.late_reports.append(reply)
+        else:
+            self.server.report(reply, self.cause_of(error), lost_write=error == "error as text")
         if self.does("crash", 0.1):
             raise Crash
-        return not timed_out
+        return error is None
+
+    def cause_of(self, error):
+        return ERRORS.get(error)
 
     def check(self, slot):
         """The provider is asked again once a slow request has had its time."""
-        if slot not in self.provider.done:
-            self.wait(outcomes.settles_in(self.fence.effects[slot].lease_until, SETTLE, self.now))
-        happened = slot in self.provider.done
-        self.counts["happened" if happened else "did not happen"] += 1
-        self.fence.resolve(slot, State.COMMITTED if happened else State.FAILED, may_land=not happened)
+        if slot not in self.provider.results:
+            self.wait(outcomes.settles_in(self.server.effects[slot].lease_until, SETTLE, self.now))
+        self.settle(slot, "check")
 
-    def catch_up(self, request):
-        self.wait(LEASE)
-        for effect in self.missed(request):
-            if effect.state is not State.COMMITTED and DECLARED[effect.tool].check:
-                self.check(effect.slot)
-        for effect in self.missed(request):
-            self.keep(self.fence.catch_up(self.position(request, Profile("", {})), effect.slot, self.now))
-            self.counts[Reason.CAUGHT_UP] += 1
-            if effect.state is State.COMMITTED:
-                place = self.calls[effect.slot]
-                request.steps[place] = Step(request.plan[place], 0, effect.slot)
+    def settle(self, slot, by):
+        happened = slot in self.provider.results
+        self.counts[f"{by}: {'happened' if happened else 'did not happen'}"] += 1
+        if not happened:
+            self.provider.given_up.add(self.runs[slot][:2])
+        self.server.history.resolve(slot, State.COMMITTED if happened else State.FAILED, may_land=not happened)
 
-    def missed(self, request):
-        call, history = self.fence.lay_out(self.position(request, Profile("", {})))
-        return list(catch_up.missed(call, history, lambda tool: self.fence.policy.for_tool(tool, DECLARED[tool])))
+    # The person
 
-    # The judges
+    def review(self, reply, job):
+        """Whether the call is to be made again. Forks are approved freely, and no token is ever revived."""
+        history, grounds = self.server.history, reply.decision.grounds
+        if not any(self.needs_a_person(ground, job) for ground in grounds):
+            raise Violation(f"needless hold: {grounds}")
+        effects = [history.effects[ground.slot] for ground in grounds if ground.reason is not Reason.FORK]
+        if grounds[0].reason is Reason.CREDENTIAL_REUSE:
+            return self.close(reply, again=False)
+        if doubted := [effect for effect in effects if effect.state_at(self.now) is State.UNKNOWN]:
+            self.wait(max(tool.latest for tool in TOOLS.values()))
+            for effect in doubted:
+                self.settle(effect.slot, "person")
+            return self.close(reply, again=True)
+        if effects and self.provider.has_done(job):
+            return self.close(reply, again=False)
+        history.decide_review(reply.review, ReviewState.APPROVED)
+        jobs = (self.runs[ground.slot].job for ground in grounds)
+        self.provider.left_behind |= {each[:2] for each in jobs if self.is_lost_by_a_fork(each.action)}
+        return True
 
-    def review(self, reply, payment):
-        """A person who reads the books: a payment that is in them is the same action, and anything else may run."""
-        if self.kind != "editing":
-            raise Violation(f"needless hold: {reply.decision.reason} in a {self.kind} conversation")
-        alike = {slot for (action, _), slot in self.provider.payments.items() if action == payment[0]}
-        shown = [ground.slot for ground in reply.decision.grounds if ground.slot in alike]
-        paid = shown[0] if shown and payment in self.provider.payments else None
-        self.fence.decide_review(reply.review, ReviewState.REPLAYED if paid else ReviewState.APPROVED, same_as=paid)
+    def close(self, reply, *, again):
+        self.server.history.decide_review(reply.review, ReviewState.CLOSED)
+        return again
 
-    def check_replay(self, request, payment, slot):
-        action = payment[0]
-        if action in PAYMENTS:
-            if payment not in self.provider.payments:
-                raise Violation(f"swallowed: {payment} was replayed, but never happened")
-            return
-        value, writer = self.provider.values.get(action[:2], (None, None))
-        if value == action[2]:
-            return
-        # A write that the model has lost sight of is replayed in its turn, or holds the next call as a fork.
-        out_of_sight = writer not in {step.slot for step in self.steps()}
-        in_its_request = writer and self.fence.effects[writer].request == self.fence.effects[slot].request
-        if not (writer and out_of_sight and (action[0] == "ship" or in_its_request)):
-            raise Violation(f"swallowed: {action} was replayed, but the value is {value}")
+    def needs_a_person(self, ground, job):
+        effect = self.server.effects[ground.slot]
+        if ground.reason is Reason.CREDENTIAL_REUSE:
+            return job.action.subject == "Mallory" or self.went_back or bool(self.forks)
+        if ground.reason is Reason.FORK:
+            return self.went_back or self.has_strayed()
+        if self.notices[self.state.request.name, job.action] >= 2:
+            return True
+        declared = TOOLS[effect.tool].declared
+        if effect.state_at(self.now) is not State.UNKNOWN or declared.check:
+            return False
+        if declared.idempotent:
+            return self.went_back
+        if declared.key:
+            return self.now - effect.started > KEY_LASTS or effect.attempts > 3
+        return not (self.errors[effect.slot] == "own error" and self.sees_the_error_of(effect))
+
+    def is_lost_by_a_fork(self, action):
+        """Whether the fence may fail to recognise the action once a person has approved a fork over it."""
+        return False
+
+    def has_strayed(self):
+        """Whether a caller that is redoing its work may be taking other steps than before."""
+        habits = ["give up", "cancel", "filter", "summary", "two at once", "framework's retry"]
+        habits += [*ERRORS] * ("put" in self.tools)  # An idempotent tool's retry is an effect of its own.
+        return self.counts["crash"] + self.counts["regenerate"] > 0 and any(self.counts[habit] for habit in habits)
+
+    def sees_the_error_of(self, effect):
+        """Only a model is trusted to judge one."""
+        return False
+
+
+def _actions(tool, task):
+    if TOOLS[tool].sets_value:
+        return [Action(tool, "O-1", address) for address in ("Oak", "Elm")]
+    if tool == "erase":  # The user gives a token for each customer.
+        return [Action(tool, name, f"granted{name}Q7x9Zk2Lw8Vb") for name in (f"Ann{task}", f"Ben{task}")]
+    return [Action(tool, name, "5") for name in ("Bob", "Eve")]

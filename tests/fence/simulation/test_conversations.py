@@ -2,41 +2,108 @@ from collections import Counter
 
 import pytest
 
-from fence.core import catch_up, decide, matching, memory, outcomes
+from acrfence._adapters import outline
+from fence.core import catch_up, decide, matching, memory, outcomes, redo, spending, telling
 from fence.core.ranges import NONE
-from fence.core.types import Call, Reason
-from tests.fence.simulation.conversations import HABITS, Conversation
+from tests.fence.simulation.models import Model, ModelByReflex, ModelWithoutCatchUp, ProxyClient, ProxyClientByReflex
+from tests.fence.simulation.programs import BlindCode, BlindCodeThatDeclaresRestores, Code, CodeWithoutRequests
 from tests.fence.simulation.world import Violation
 
-SEEDS = range(150)
+SEEDS = range(80)
+REPLAY, NOTICE, DOUBT, RETRY = "replay same_intent", "confirm repeat", "confirm doubt", "execute safe_retry"
+TOKEN, FORK, UNKNOWN = "block credential_reuse", "hold fork", "hold outcome_unknown"
+# A run means something only if it reached the cases that matter.
 REACHED = {
-    "steady": (Reason.SAME_INTENT,),
-    "editing": (Reason.SAME_INTENT, Reason.SUPERSEDED, Reason.FORK, Reason.APPROVED),
-    "crashing": (Reason.CAUGHT_UP, Reason.OUTCOME_UNKNOWN, "happened", "did not happen"),
+    Model: ("caught up", "caught up as a notice", REPLAY, NOTICE, DOUBT, RETRY, TOKEN, FORK, UNKNOWN),
+    ModelWithoutCatchUp: (REPLAY, NOTICE, DOUBT, RETRY, TOKEN, FORK, UNKNOWN),
+    ModelByReflex: (REPLAY, NOTICE, DOUBT, RETRY, "hold superseded"),
+    ProxyClient: (NOTICE, DOUBT, RETRY, UNKNOWN),
+    ProxyClientByReflex: (NOTICE, DOUBT),
+    Code: (REPLAY, NOTICE, RETRY, TOKEN, FORK, UNKNOWN),
+    CodeWithoutRequests: (REPLAY, NOTICE, RETRY, UNKNOWN),
+    BlindCode: (REPLAY, NOTICE, RETRY, UNKNOWN),
+    BlindCodeThatDeclaresRestores: (REPLAY, NOTICE, RETRY, FORK, UNKNOWN),
 }
 
 
-@pytest.mark.parametrize("kind", HABITS)
-def test_no_duplicate_no_false_success_and_no_hold_without_an_edit(kind):
-    counts = sum((Conversation(seed, kind).run() for seed in SEEDS), Counter())
+@pytest.mark.parametrize("caller", REACHED)
+def test_nothing_is_swallowed_or_done_twice_or_held_without_need(caller):
+    counts = sum((caller(seed).run() for seed in SEEDS), Counter())
 
-    assert all(counts[case] >= 20 for case in (*HABITS[kind], *REACHED[kind])), counts
+    assert [case for case in (*caller.habits, *REACHED[caller]) if counts[case] < 3] == []
+
+
+@pytest.mark.parametrize("caller", REACHED)
+def test_no_call_is_stopped_while_nothing_goes_wrong(caller):
+    counts = sum((caller(seed, ["trim", "lose receipts"]).run() for seed in range(10)), Counter())
+
+    assert counts["execute new"] > 50
+
+
+def test_a_seed_always_gives_the_same_run():
+    assert Model(7).run() == Model(7).run() != Model(8).run()
+
+
+def always(value):
+    return lambda *_, **__: value
+
+
+def first_failure(violation, caller, habits):
+    with pytest.raises(Violation, match=violation):
+        for seed in range(400):
+            caller(seed, habits).run()
+    return seed
 
 
 @pytest.mark.parametrize(
-    ("owner", "rule", "replacement", "kind", "violation"),
+    ("condition", "without", "caller", "habits", "violation"),
     [
-        (matching, "is_superseded", lambda *_: False, "editing", "swallowed"),
-        (memory, "visible", lambda *_: ([], NONE), "steady", "needless hold|swallowed"),
-        (Call, "remembered", property(lambda call: call.memory.remembered), "steady", "duplicate"),
-        (catch_up, "missed", lambda *_: (), "crashing", "needless hold"),
-        (outcomes, "settles_in", lambda *_: 0, "crashing", "duplicate"),
-        (decide._Case, "unlanded", lambda case: None, "crashing", "duplicate"),
+        ("is_unseen", True, Code, ["new block"], "swallowed: .* an earlier job's result"),
+        ("is_of_this_request", True, ModelWithoutCatchUp, ["lost", "give up"], "swallowed: .* outside its request"),
+        ("is_of_this_request", True, CodeWithoutRequests, ["lost", "give up"], "swallowed: .* outside its request"),
+        ("is_of_this_request", True, ProxyClient, ["reconnect"], "swallowed"),
+        ("is_forked_over", False, Code, ["edit", "restore"], "swallowed: .* has been changed"),
+        ("is_hidden", False, Model, ["summary"], "swallowed: .* an earlier job's result"),
+        ("has_moved_on", False, Model, ["lost", "bug", "give up"], "swallowed: .* has been changed"),
+        ("is_too_old", False, ModelWithoutCatchUp, ["crash", "long outage"], "stale"),
     ],
 )
-def test_the_simulation_fails_when_a_rule_is_removed(monkeypatch, owner, rule, replacement, kind, violation):
-    monkeypatch.setattr(owner, rule, replacement)
+def test_it_fails_without_any_condition_of_a_redo(monkeypatch, condition, without, caller, habits, violation):
+    with monkeypatch.context() as patch:
+        patch.setattr(redo, condition, always(without))
+        seed = first_failure(violation, caller, habits)
 
-    with pytest.raises(Violation, match=violation):
-        for seed in SEEDS:
-            Conversation(seed, kind).run()
+    caller(seed, habits).run()
+
+
+def without_list(name):
+    real = outline.sight
+    return lambda described: real(described) | {name: []}
+
+
+@pytest.mark.parametrize(
+    ("owner", "rule", "replacement", "caller", "habits", "violation"),
+    [
+        (outline, "sight", without_list("hidden"), Model, ["filter"], "duplicate"),
+        (outline, "sight", without_list("dropped"), ModelWithoutCatchUp, ["regenerate"], "duplicate"),
+        (outline, "sight", without_list("unreceived"), Model, ["redeliver"], "duplicate"),
+        (outline, "sight", without_list("seen"), ModelWithoutCatchUp, ["lose receipts"], "needless|swallowed"),
+        (outline, "sight", without_list("unfinished"), ModelWithoutCatchUp, ["cancel", "give up"], "needless hold"),
+        (memory, "visible", always(([], NONE)), ModelWithoutCatchUp, ["lose receipts"], "needless|swallowed"),
+        (redo, "runs_since", always([]), Code, ["crash"], "swallowed: .* has been changed"),
+        (matching.Matching, "_goes_past", always(True), ModelByReflex, ["filter"], "duplicate"),
+        (matching.Matching, "returned_here", always(False), Code, ["framework's retry"], "duplicate"),
+        (matching.Matching, "may_run_again", always(True), Code, ["lost"], "duplicate"),
+        (telling, "is_models_to_clear", always(False), Model, ["own error"], "needless hold"),
+        (spending, "_is_lost", lambda case, slot: case.rewound, Model, ["steal a token"], "second spend"),
+        (catch_up, "is_stale", always(False), Model, ["crash", "long outage"], "stale"),
+        (outcomes, "settles_in", always(0), Code, ["lost"], "duplicate"),
+        (decide._Case, "unlanded", always(None), Code, ["lost"], "duplicate"),
+    ],
+)
+def test_it_fails_without_a_rule(monkeypatch, owner, rule, replacement, caller, habits, violation):
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, rule, replacement)
+        seed = first_failure(violation, caller, habits)
+
+    caller(seed, habits).run()

@@ -7,10 +7,11 @@ import pytest
 
 from fence.core.arguments.profile import profile_call
 from fence.core.in_memory import MemoryHistory, ProposedCall
+from fence.core.outcomes import Cause, ending_of
 from fence.core.policy import Declared, Policy
 from fence.core.ranges import Ranges
 from fence.core.secrets.credentials import sightings
-from fence.core.types import PathStep, ReviewState, State, View, mark_of
+from fence.core.types import EFFECT_LISTS, MARK_LISTS, OnRepeat, PathStep, Reader, ReviewState, State, View, mark_of
 from fence.store import history
 from tests.support.wire import Admin, said
 
@@ -30,7 +31,7 @@ class Pair:
     def __init__(self, seed):
         self.random, self.owner, self.model = random.Random(seed), Admin.of_new_tenant(), MemoryHistory()
         self.agent, self.answers, self.permits, self.slots = self.owner.agent(), [], [], {}
-        self.keys = {}
+        self.keys, self.blocks, self.policies = {}, {}, 0
         self.blindness, self.reasons = self.random.choice((0, 0.3, 1)), Counter()
 
     def arguments(self):
@@ -52,11 +53,12 @@ class Pair:
         holds = pick((pool[-1:], pool[-1:], pool[-3:], self.random.sample(pool, min(1, len(pool))), []))
         holds = holds if not blind or self.random.random() < 0.2 else []
         path = [f"t{pick((now // 4, now // 4, 0))}/c{pick('01')}", f"s{now // 2}/c0"][: pick((0, 1, 1, 2))]
-        sent, known = self.view(now, blind, [] if blind else pool)
         declared = pick(({}, {}, {"key": "nonce"}, {"idempotent": True}))
+        sent, known = self.view(now, blind, [] if blind else pool, declared)
+        options, known_options = self.options(pool, known["reader"])
         answer = self.agent.ask(
             tool, arguments, holds=[a for a, _, _ in holds], blind=blind, path=path, thread=thread, at=sent,
-            declared=declared,
+            declared=declared, **options,
         )  # fmt: skip
         proposed = ProposedCall(
             thread,
@@ -66,6 +68,7 @@ class Pair:
             not blind,
             tuple(PathStep(*step.split("/")) for step in path),
             **known,
+            **known_options,
             declared=Declared(**declared),
         )
         reply = self.model.ask(proposed, now)
@@ -83,14 +86,16 @@ class Pair:
         if reply.review:
             self.review(answer, reply)
 
-    def view(self, now, blind, pool):
+    def view(self, now, blind, pool, declared):
         """More of a position: as it is sent, and as the model in memory takes it."""
         pick = self.random.choice
+        reader, block = pick(("code", "model", "model", None)), pick((None, 1, 1, 2))
+        # The database files a block's calls by what they do under the rules of the time, so those stay the same in it.
+        block = block and self.blocks.setdefault((block, *declared, self.policies), len(self.blocks) + 1)
+        sent = {"reader": reader, "block": block and f"b{block}"}
+        known = {"reader": reader and Reader(reader), "block": block}
         if self.random.random() < 0.3:
-            return {}, {}
-        if blind:
-            connection = pick((1, 1, 2))
-            return {"connection": f"c{connection}"}, {"connection": connection}
+            return sent, known
 
         def named(marks):
             return [f"within:{mark}" if mark == 1 else f"m{mark}" for mark in marks]
@@ -98,15 +103,27 @@ class Pair:
         def numbered(marks):
             return tuple(mark_of(2 * mark, group=mark == 1) for mark in marks)
 
-        request, mark = pick((now // 6 + 1, 1)), [self.random.randint(1, 6)]
-        seen, unfinished = (self.random.choices(range(1, 7), k=pick((0, 0, 1, 2))) for _ in range(2))
-        dropped, hidden = (self.random.sample(pool, min(len(pool), pick((0, 0, 2)))) for _ in range(2))
-        lists = {"dropped": dropped, "hidden": hidden, "overtaken": hidden[:1]}
-        sent = {"request": f"r{request}", "mark": named(mark)[0], "seen": named(seen), "unfinished": named(unfinished)}
+        request, mark, summarised = pick((now // 6 + 1, 1)), [self.random.randint(1, 6)], pick((False, True))
+        marks = {name: self.random.choices(range(1, 7), k=0 if blind else pick((0, 0, 1, 2))) for name in MARK_LISTS}
+        lists = {name: self.random.sample(pool, min(len(pool), pick((0, 0, 0, 2)))) for name in EFFECT_LISTS}
+        sent |= {"request": f"r{request}", "mark": named(mark)[0], "summarised": summarised}
+        sent |= {name: named(listed) for name, listed in marks.items()}
         sent |= {name: [answer["effect"] for answer, _, _ in listed] for name, listed in lists.items()}
-        ranges = (Ranges.of(reply.slot for _, reply, _ in listed) for listed in lists.values())
-        view = View(numbered(seen), numbered(unfinished), *ranges)
-        return sent, {"request": request, "mark": numbered(mark)[0], "view": view}
+        view = View(
+            **{name: numbered(listed) for name, listed in marks.items()},
+            **{name: Ranges.of(reply.slot for _, reply, _ in listed) for name, listed in lists.items()},
+            summarised=summarised,
+        )
+        return sent, known | {"request": request, "mark": numbered(mark)[0], "view": view}
+
+    def options(self, pool, reader):
+        """What a call says of repeats: as it is sent, and as the model in memory takes it."""
+        on_repeat = self.random.choices(list(OnRepeat), (8, 1, 1))[0]
+        sent, known = {"on_repeat": on_repeat}, {"on_repeat": on_repeat}
+        if reader is Reader.MODEL:
+            notices = [(answer["receipt"], reply.receipt) for answer, reply, _ in pool if reply.decision.notice]
+            sent["repeat"], known["repeat"] = self.random.choice([("", ""), *notices[-2:]])
+        return sent, known
 
     def review(self, answer, reply):
         if answer["reason"] == "outcome_unknown":
@@ -128,11 +145,17 @@ class Pair:
                 self.random.setstate(after)
             while self.permits and self.random.random() < 0.8:
                 answer, reply = self.permits.pop(self.random.randrange(len(self.permits)))
-                outcome = self.random.choices((State.COMMITTED, State.FAILED, State.UNKNOWN), (8, 1, 1))[0]
-                self.agent.report(answer, outcome).ok()
-                self.model.report(reply.receipt, outcome)
+                outcome = self.random.choices((State.COMMITTED, State.FAILED, State.UNKNOWN), (7, 1, 2))[0]
+                own_error = outcome is State.UNKNOWN and self.random.random() < 0.7
+                self.agent.report(
+                    answer, outcome, **({"error": True, "cause": {"writes": {}}} if own_error else {})
+                ).ok()
+                retried = self.model.effects[reply.slot].attempts > 1
+                ending = ending_of(Cause(writes={}), raised=own_error, returned=False, retried=retried)
+                self.model.report(reply.receipt, outcome, ending=ending if outcome is State.UNKNOWN else None)
             if self.random.random() < 0.05:
                 tools = self.random.choice(POLICIES)
+                self.policies += 1
                 self.owner.policy(**tools)
                 self.model.set_policy(Policy.parse({"tools": tools}))
             if self.random.random() < 0.05:

@@ -1,155 +1,122 @@
-"""Agents that crash, rewind and report late, against the real decision code and a bank that keeps its own books.
+"""What really happens: a provider that keeps its own books, by rules that owe nothing to the fence.
 
-The bank's rules owe nothing to the fence. An agent that has seen an action succeed n times means the
-(n+1)th when it asks again; the same action with the same n twice is a duplicate.
+A caller that knows of n runs of an action in its task means the (n+1)th. That is a *job*, and no job may be done twice.
 """
 
-import random
-from collections import Counter
-from copy import deepcopy
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from fence.core.arguments.profile import profile_call
-from fence.core.in_memory import MemoryHistory, ProposedCall
-from fence.core.secrets.credentials import sightings
-from fence.core.types import PathStep, Reason, ReviewState, State, Verdict
+from fence.core.policy import Declared
 
-KEY = bytes(32)
-LEASE = 5
-ACTIONS = [(tool, to, amount) for tool in ("transfer", "refund") for to in ("Bob", "Eve") for amount in (5, 7)]
+SETTLE = 30
+KEY_LASTS = 300
 
 
 class Violation(Exception):
     pass
 
 
-@dataclass
-class Checkpoint:
-    receipts: tuple = ()
-    seen: Counter = field(default_factory=Counter)
-    tokens: list = field(default_factory=list)
+class Tool(NamedTuple):
+    declared: Declared = Declared()
+    sets_value: bool = False
+    has_memo: bool = False  # a model may reword it, and the call then only resembles its first form
+    # How late a request that timed out can still arrive, and how long the provider remembers a key.
+    latest: float = 0
+    keeps_keys: float = 0
 
 
-@dataclass
-class Attempt:
-    """A permit in some process's hands. The process may be long gone, or only paused."""
-
-    reply: object
-    identity: tuple
-    token: str | None
-    outcome: State | None = None
-
-
-class World:
-    def __init__(self, seed):
-        self.random, self.fence, self.now = random.Random(seed), MemoryHistory(lease=LEASE), 0
-        self.books, self.spent, self.performed = set(), set(), set()
-        self.stragglers, self.verdicts = [], Counter()
-
-    def run(self, turns=40):
-        agents = [Agent(self, "steady", faulty=False), Agent(self, "shaky", faulty=True), Agent(self, "wild", True)]
-        for _ in range(turns):
-            self.random.choice(agents).take_turn()
-            self.now += self.random.choice((0, 1, 2 * LEASE))
-            for attempt in list(self.stragglers):
-                if self.random.random() < 0.3:
-                    self.stragglers.remove(attempt)
-                    self.finish(attempt)
-            self.review()
-        return self.verdicts
-
-    def fresh(self):
-        return f"{self.random.getrandbits(128):032x}"
-
-    def perform(self, attempt, odds=(8, 1, 1, 1)):
-        """Sets the outcome that the agent would report."""
-        happens, attempt.outcome = self.random.choices(
-            [(True, State.COMMITTED), (False, State.FAILED), (True, State.UNKNOWN), (False, State.UNKNOWN)], odds
-        )[0]
-        if happens:
-            if attempt.identity in self.books:
-                raise Violation(f"duplicate: {attempt.identity}")
-            if attempt.token in self.spent:
-                raise Violation(f"second spend: {attempt.token}")
-            self.books.add(attempt.identity)
-            self.performed.add(attempt.reply.slot)
-            self.spent |= {attempt.token} - {None}
-
-    def finish(self, attempt):
-        if attempt.outcome is None:
-            self.perform(attempt)
-        self.fence.report(attempt.reply.receipt, attempt.outcome)
-
-    def review(self):
-        """A person who checks the books, approves forks freely, and never revives a credential."""
-        undone = {attempt.reply.slot for attempt in self.stragglers if attempt.outcome is None}
-        for review in list(self.fence.reviews.values()):
-            if review.state is not ReviewState.OPEN:
-                continue
-            reasons = {ground.reason: ground.slot for ground in review.grounds}
-            slot = reasons.get(Reason.OUTCOME_UNKNOWN)
-            if slot is None:
-                refuse = Reason.CREDENTIAL_REUSE in reasons
-                self.fence.decide_review(review.id, ReviewState.EXPIRED if refuse else ReviewState.APPROVED)
-            elif slot not in undone:
-                self.fence.resolve(slot, State.COMMITTED if slot in self.performed else State.FAILED)
-                self.fence.decide_review(review.id, ReviewState.CLOSED)
+TOOLS = {
+    "pay": Tool(has_memo=True),
+    "wire": Tool(Declared(check=True), has_memo=True, latest=SETTLE - 1),
+    "bill": Tool(Declared(key="ref"), latest=SETTLE, keeps_keys=KEY_LASTS),
+    # Slower than any check waits, so only its key keeps it safe.
+    "charge": Tool(Declared(key="ref", check=True), latest=2 * SETTLE, keeps_keys=float("inf")),
+    "ship": Tool(Declared(check=True), sets_value=True),
+    "put": Tool(Declared(idempotent=True), sets_value=True),
+    "erase": Tool(),
+}
 
 
-class Agent:
-    def __init__(self, world, name, faulty):
-        self.world, self.random, self.name, self.faulty = world, world.random, name, faulty
-        self.state, self.checkpoints = Checkpoint(), [Checkpoint()]
+class Action(NamedTuple):
+    tool: str
+    subject: str
+    value: str  # an amount, an address or a token
 
-    def take_turn(self):
-        turn, kept = self.world.fresh(), []
-        self.state.tokens.append(self.world.fresh())
-        actions = self.random.sample(ACTIONS, self.random.choice((1, 1, 2, 3)))
-        # The calls of one turn all present the same receipts, and all are asked before any is reported.
-        asked = [(action, *self.ask(action, turn, number)) for number, action in enumerate(actions)]
-        permits = [attempt for _, _, attempt in asked if attempt]
-        if self.faulty and self.random.random() < 0.25:
-            return self.crash(permits)
-        for attempt in permits:
-            self.world.perform(attempt, (8, 1, 1, 1) if self.faulty else (8, 1, 0, 0))
-        self.world.now += self.random.choice((0, 0, 2 * LEASE))  # the reports may come after the lease
-        for action, reply, attempt in asked:
-            if attempt:
-                self.world.finish(attempt)
-            if reply.receipt:
-                kept.append(reply.receipt)
-                self.state.seen[action] += attempt is None or attempt.outcome is State.COMMITTED
-        self.state.receipts = tuple(kept) or self.state.receipts
-        self.checkpoints.append(deepcopy(self.state))
-        if self.faulty and self.random.random() < 0.2:
-            self.state = deepcopy(self.random.choice(self.checkpoints))
-        return None
+    @property
+    def arguments(self):
+        if TOOLS[self.tool].sets_value:
+            return {"order_id": self.subject, "address": self.value}
+        if self.tool == "erase":
+            return {"customer": self.subject, "token": self.value}
+        return {"to": self.subject, "amount": int(self.value)}
 
-    def crash(self, permits):
-        for attempt in permits:
-            if self.random.random() < 0.6:
-                self.world.perform(attempt)
-            if self.random.random() < 0.7:  # paused, or its report spooled; otherwise never heard of again
-                self.world.stragglers.append(attempt)
-        self.state = deepcopy(self.random.choice(self.checkpoints[-2:]))
 
-    def ask(self, action, turn, number):
-        tool, to, amount = action
-        arguments = {"to": to, "amount": amount, "idempotency_key": self.world.fresh()}
-        token = None
-        if self.random.random() < 0.3:
-            token = self.random.choice(self.state.tokens[-4:]) if self.faulty else self.world.fresh()
-            arguments["approval_token"] = token
-        path = (PathStep(turn, f"call_{number}"),)
-        if self.random.random() < 0.2:
-            path += (PathStep(self.world.fresh(), "call_0"),)  # made by a subagent
-        profile, seen = profile_call(tool, arguments, None, KEY), sightings(tool, arguments, KEY)
-        proposed = ProposedCall(self.name, profile, seen, self.state.receipts, True, path)
-        reply = self.world.fence.ask(proposed, self.world.now)
-        decision, identity = reply.decision, (self.name, action, self.state.seen[action])
-        self.world.verdicts[decision.reason] += 1
-        if not self.faulty and decision.reason is not Reason.NEW:
-            raise Violation(f"false alarm: {decision.reason} for an agent that was never rolled back")
-        if decision.verdict is Verdict.REPLAY and identity not in self.world.books:
-            raise Violation(f"swallowed: {identity} was replayed, but never happened")
-        return reply, Attempt(reply, identity, token) if decision.verdict is Verdict.EXECUTE else None
+class Request(NamedTuple):
+    """A user's message. An edit gives it another name and plan, but it is still the same task."""
+
+    name: str
+    task: str
+    plan: tuple[Action, ...]
+    after: tuple[str, ...]  # the requests above it in its conversation
+
+
+class Job(NamedTuple):
+    task: str
+    action: Action
+    number: int
+
+
+class Run(NamedTuple):
+    job: Job
+    request: Request
+    at: float
+
+
+class Provider:
+    def __init__(self):
+        self.jobs = set()
+        self.values = {}  # the last run that wrote each
+        self.tokens = {}  # whom each was used on
+        self.results = {}  # by attempt: the run whose result the provider gave it
+        self.given_up = set()  # the runs that a check has called failed, although they may yet arrive
+        self.left_behind = set()  # the actions, with their tasks, that a person has left behind, and that may run anew
+        self._keys, self._on_the_way = {}, []
+
+    def send(self, run, attempt, key):
+        """The request arrives at `run.at`."""
+        self._on_the_way.append((run, attempt, key))
+
+    def run_until(self, now):
+        arrived = sorted((sent for sent in self._on_the_way if sent[0].at <= now), key=lambda sent: sent[0].at)
+        self._on_the_way = [sent for sent in self._on_the_way if sent[0].at > now]
+        for run, attempt, key in arrived:
+            first = self._keys.get(key)
+            if first is None or run.at - first.at > TOOLS[run.job.action.tool].keeps_keys:
+                self._perform(first := run)
+            elif first[:2] in self.given_up and first[:2] != run[:2]:
+                # Its caller was told that it had failed, so the payment counts for whoever is now told of it.
+                self.jobs.discard(first.job)
+                self._perform(first := run)
+            self.results[attempt] = first
+            if key:
+                self._keys[key] = first
+
+    def has_done(self, job):
+        """A value that has been changed since is wanted again."""
+        return job in self.jobs and not self.overwriting(job.action)
+
+    def overwriting(self, action):
+        """The run that has left another value than this action sets, if any."""
+        last = self.values.get(action[:2]) if TOOLS[action.tool].sets_value else None
+        return last if last and last.job.action != action else None
+
+    def _perform(self, run):
+        tool, subject, value = run.job.action
+        may_repeat = TOOLS[tool].declared.idempotent or run.job[:2] in self.left_behind
+        if self.has_done(run.job) and not may_repeat:
+            raise Violation(f"duplicate: {run.job}")
+        if tool == "erase" and self.tokens.setdefault(value, subject) != subject:
+            raise Violation(f"second spend: {run.job}")
+        if TOOLS[tool].sets_value:  # Whatever the task did after this job, it will be doing again.
+            self.jobs = {job for job in self.jobs if job[:2] != run.job[:2] or job.number < run.job.number}
+        self.jobs.add(run.job)
+        self.values[tool, subject] = run

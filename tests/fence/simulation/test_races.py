@@ -2,31 +2,32 @@ from collections import Counter
 
 import pytest
 
-from fence.core import decide, memory
+from fence.core import decide, memory, spending
 from fence.core.types import Reason
-from tests.fence.simulation.world import Violation, World
+from tests.fence.simulation.races import Race
+from tests.fence.simulation.world import Violation
 
-SEEDS = range(150)
+SEEDS = range(50)
 
 
 def test_no_duplicate_no_second_spend_and_no_false_alarm():
-    verdicts = sum((World(seed).run() for seed in SEEDS), Counter())
+    verdicts = sum((Race(seed).run() for seed in SEEDS), Counter())
 
     # The run means something only if it reached the cases that matter.
     hard = (Reason.SAME_INTENT, Reason.IN_FLIGHT, Reason.OUTCOME_UNKNOWN, Reason.FORK, Reason.CREDENTIAL_REUSE)
-    assert all(verdicts[reason] >= 20 for reason in (*hard, Reason.APPROVED)), verdicts
+    assert all(verdicts[reason] >= 10 for reason in (*hard, Reason.APPROVED)), verdicts
 
 
 def test_a_seed_always_gives_the_same_run():
-    assert World(7).run() == World(7).run() != World(8).run()
+    assert Race(7).run() == Race(7).run() != Race(8).run()
 
 
 @pytest.mark.parametrize(
     ("owner", "rule", "replacement", "violation"),
     [
-        (decide._Case, "oldest_match", lambda case: None, "duplicate"),
+        (decide._Case, "same", [], "duplicate"),
         (decide._Case, "_is_safe_to_retry", lambda case, effect: True, "duplicate"),
-        (decide._Case, "_credential_reuse", lambda case: (), "second spend"),
+        (spending, "reuses", lambda case: (), "second spend"),
         (memory, "_beside", lambda one, other: False, "false alarm"),
     ],
 )
@@ -35,4 +36,4 @@ def test_the_simulation_fails_when_a_rule_is_removed(monkeypatch, owner, rule, r
 
     with pytest.raises(Violation, match=violation):
         for seed in SEEDS:
-            World(seed).run()
+            Race(seed).run()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +14,7 @@ from fence.actors import Attested
 from fence.core import jsontext, limits, memory, notice_text
 from fence.core.catch_up import giving_back, is_stale, missed
 from fence.core.jsontext import Json
-from fence.core.messages import CUT, MISSED_IN_DOUBT, MISSED_WITHOUT_RESULT, abridge, message_for
+from fence.core.messages import CUT, MISSED_ERROR, MISSED_IN_DOUBT, MISSED_WITHOUT_RESULT, abridge, message_for
 from fence.core.policy import Declared, Policy, ToolPolicy
 from fence.core.recording import new_answer
 from fence.core.types import Answer, Decision, Effect, History, Reader, Reason, State, Verdict, slots_in
@@ -55,7 +55,9 @@ def _attempt(caller: Caller, wanted: Wanted, policy: Policy) -> dict[str, Json]:
         return nothing
     reader = HistoryReader(caller.agent.tenant_id, locked, placed.thread, placed.call, policy, None)
     history = reader.read_missed(lambda tool: _rules_of(tool, wanted, policy).idempotent)
-    return nothing | _CatchUp(caller, wanted, policy, locked, placed, history).reply()
+    cleared = reader.read_cleared() if wanted.marked else []
+    found = list(missed(placed.call, history, cleared))
+    return nothing | _CatchUp(caller, wanted, policy, locked, placed, history).reply(found)
 
 
 def _rules_of(tool: str, wanted: Wanted, policy: Policy) -> ToolPolicy:
@@ -74,11 +76,11 @@ class _CatchUp:
     ) -> None:
         self.caller, self.wanted, self.locked, self.placed, self.history = caller, wanted, locked, placed, history
         self.tenant_id, self.call, self.now = caller.agent.tenant_id, placed.call, locked.now
-        self.rules = {tool: _rules_of(tool, wanted, policy) for tool in {effect.tool for effect in history.effects}}
+        self.rules = cache(partial(_rules_of, wanted=wanted, policy=policy))
         self.requests = {caller.number(name): name for name in wanted.requests or ()}
 
-    def reply(self) -> dict[str, Json]:
-        found = list(filter(self._is_wanted, missed(self.call, self.history)))
+    def reply(self, candidates: list[Effect]) -> dict[str, Json]:
+        found = list(filter(self._is_wanted, candidates))
         running = any(effect.state_at(self.now) is State.RUNNING for effect in found)
         if not (self.wanted.final or self.wanted.any_rule):
             attempts = list(filter(None, map(self._to_check, found)))
@@ -99,7 +101,7 @@ class _CatchUp:
         """Under `forks: deny` a rollback must stop the agent."""
         wanted = self.wanted
         return (
-            (wanted.any_rule or self.rules[effect.tool].forks != "deny")
+            (wanted.any_rule or self.rules(effect.tool).forks != "deny")
             and (wanted.any_rule or wanted.requests is None or effect.request in self.requests)
             and (wanted.tools is None or effect.tool in wanted.tools)
             and (effect.by_model or not wanted.marked)
@@ -113,7 +115,7 @@ class _CatchUp:
         return state is State.COMMITTED or effect.slot not in self.call.unfinished
 
     def _to_check(self, effect: Effect) -> dict[str, Json] | None:
-        if effect.state_at(self.now) is not State.UNKNOWN or effect.erased or not self.rules[effect.tool].checks:
+        if effect.state_at(self.now) is not State.UNKNOWN or effect.erased or not self.rules(effect.tool).checks:
             return None
         settles = [seconds for glob, seconds in self.wanted.checks.items() if fnmatchcase(effect.tool, glob)]
         return attempt_of(self.tenant_id, effect, max(settles), self.now) if settles else None
@@ -136,7 +138,8 @@ class _CatchUp:
         receipt = self.caller.vault.receipt(self.caller.agent.agent_id, answer_id)
         call = replace(self.call, mark=self.caller.mark(f"effect:{effect.id}"))
         decision = giving_back(call, effect, as_notice=form == "notice")
-        messages = {"unknown": MISSED_IN_DOUBT, "no_result": MISSED_WITHOUT_RESULT}
+        doubt = MISSED_ERROR if effect.state is State.FAILED else MISSED_IN_DOUBT
+        messages = {"unknown": doubt, "no_result": MISSED_WITHOUT_RESULT}
         item |= {"form": form, "receipt": receipt, "message": messages.get(form) or message_for(decision)}
         if form != "unknown":
             item |= telling.opened_result(self.tenant_id, UUID(effect.id), row.result, erased=effect.erased)
@@ -156,7 +159,7 @@ class _CatchUp:
         in_sight = None if self.wanted.requests is None else self.requests
         if row.result is None:
             return "no_result"
-        return "notice" if is_stale(effect, self.history, self.rules[effect.tool], in_sight, self.now) else "result"
+        return "notice" if is_stale(effect, self.history, self.rules(effect.tool), in_sight, self.now) else "result"
 
     def _record(self, effects: list[Effect], answers: list[Answer]) -> None:
         caller, (call, named, thread), batch = self.caller, self.placed, sql.Batch()

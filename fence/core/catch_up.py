@@ -1,6 +1,6 @@
 """Which effects a model is shown before its first turn, so that it never writes them again."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import replace
 
 from fence.core.memory import Standing, standings
@@ -10,10 +10,14 @@ from fence.core.redo import runs_since
 from fence.core.types import Call, Decision, Effect, History, Notice, Reader, Reason, State, Verdict
 
 
-def missed(call: Call, history: History) -> Iterator[Effect]:
-    """The effects that the caller at `call`'s position cannot see and may be caught up on, oldest first."""
-    standing = standings(call, history)
-    for effect in sorted(history.effects, key=lambda e: (e.started, e.slot)):
+def missed(call: Call, history: History, cleared: Collection[Effect] = ()) -> Iterator[Effect]:
+    """The effects that the caller at `call`'s position cannot see and may be caught up on, oldest first.
+
+    `cleared` are forgotten attempts that were failed on a model's word. Only that model vouched that they did nothing.
+    """
+    standing = {**standings(call, history), **{effect.slot: Standing.FORGOTTEN for effect in cleared}}
+    effects = {effect.slot: effect for effect in (*history.effects, *cleared)}
+    for effect in sorted(effects.values(), key=lambda e: (e.started, e.slot)):
         lost = standing.get(effect.slot) in (Standing.FORGOTTEN, Standing.UNSEEN)
         # The result of an outer call stands for the calls that ran inside it.
         inner = bool(effect.places) and all(len(place) > len(call.path) + 1 for place in effect.places)

@@ -134,6 +134,15 @@ WITH forked AS (
 )
 {_WANTED_ROWS}
 """
+_CLEARED = f"""
+WITH wanted AS (
+    SELECT e.slot FROM unnest(%(starts)s::int8[], %(stops)s::int8[]) AS run(start, stop), LATERAL (
+        SELECT slot FROM fence_effect WHERE slot >= start AND slot < stop AND state = 'failed' AND ending = 'own'
+        OFFSET 0
+    ) AS e
+)
+{_WANTED_ROWS}
+"""
 _ANSWERED_IN = f"""
 WITH wanted AS (
     SELECT DISTINCT slot FROM fence_answer WHERE thread_id = ANY(%(threads)s::int8[]) AND turn = ANY(%(turns)s::int8[])
@@ -219,6 +228,12 @@ class HistoryReader:
         idempotent = list(filter(is_idempotent, {effect.tool for effect in effects}))
         since = self._since(NONE, idempotent, limits.VIEW_ITEMS + 1) if effects else []
         return History(self.thread, _merged(effects, [*self._parents(effects, missing), *since]))
+
+    def read_cleared(self) -> list[Effect]:
+        """The attempts that were failed on a model's word, and that the caller has forgotten."""
+        if not (bounds := memory.unaccounted(self.call, self.thread).bounds):
+            return []
+        return self._rows(_CLEARED, {"starts": sql.array(bounds[::2]), "stops": sql.array(bounds[1::2])})
 
     @property
     def _slots(self) -> Ranges:

@@ -263,3 +263,15 @@ def test_an_mcp_server_that_the_provider_would_call_is_refused(world):
     hosted = {"type": "mcp", "server_label": "bank", "server_url": "http://bank.test"}
     with pytest.raises(ConfigurationError, match="bank cannot be fenced"):
         create_agent(Scripted(), [hosted], middleware=[FenceMiddleware(world.fence)]).invoke(ask(), CONFIG)
+
+
+def test_an_error_that_the_model_went_past_is_caught_up_with_the_rest_and_only_once(world):
+    middleware = [show_errors, FenceMiddleware(world.fence)]
+    agent, world.fault = create_agent(Scripted(), bank_tools(world), middleware=middleware), "declined"
+    asked = ask(pay(), pay(), pay(insist=True))["messages"]
+    agent.invoke({"messages": asked}, CONFIG)
+    agent = create_agent(Thinking(think=lambda *_: None), bank_tools(world), middleware=middleware)
+    restored = agent.invoke({"messages": asked}, CONFIG)
+    later = agent.invoke({**restored, "messages": restored["messages"] + ask()["messages"]}, CONFIG)
+    assert [each.status for each in later["messages"] if each.type == "tool"] == ["error", "success"]
+    assert (world.paid, world.replays) == (["Bob"], ["caught_up"])

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard, cast
 from weakref import WeakKeyDictionary
 
 from agents import Agent, AgentHooks, FunctionTool, Handoff, RunContextWrapper
@@ -35,7 +35,7 @@ def cover(fencing: Fencing, agent: Agent[Any]) -> None:
     for each, fenced in zip(agents, tools, strict=True):
         each.tools, each.hooks = fenced, _Hooks(fencing, each.hooks or AgentHooks())
         if not hasattr(each, "_is_fenced"):
-            each.__class__ = _fenced_class(type(each))
+            each.__class__ = _fenced_class(cast(Any, type(each)))
 
 
 def _reachable(agent: Any, found: list[Agent[Any]]) -> list[Agent[Any]]:
@@ -57,7 +57,7 @@ def _fenced(fencing: Fencing, tool: Any) -> Any:
     return tool
 
 
-def _has_callback(handoff: Any) -> bool:
+def _has_callback(handoff: Any) -> TypeGuard[Handoff[Any, Any]]:
     """`handoff()` keeps `on_handoff` only in a closure. A `Handoff` that is made by hand is all callback."""
     if not isinstance(handoff, Handoff):
         return False

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 import pytest
 from crewai import LLM, Crew, Process, Task
+from crewai.flow.flow import Flow, listen, start
 from crewai.lite_agent import LiteAgent
 from crewai.tools import tool
 
@@ -148,13 +149,38 @@ def test_tasks_that_run_side_by_side_hold_nothing_even_after_a_restart(world):
     assert (world.paid, world.reviews) == (["Ann", "Ann", "Bob", "Bob", "Carol"], [])
 
 
-@pytest.mark.parametrize("start", ["kickoff_async", "akickoff", "kickoff_for_each"])
-def test_each_way_to_start_a_crew_is_fenced(world, start):
+@pytest.mark.parametrize("way", ["kickoff_async", "akickoff", "kickoff_for_each"])
+def test_each_way_to_start_a_crew_is_fenced(world, way):
     for _ in range(2):
         with world.fence.thread("invoice-42"):
-            method = getattr(crew_of(world, PAYROLL[:1]), start)
-            method([{}]) if start == "kickoff_for_each" else asyncio.run(method())
+            method = getattr(crew_of(world, PAYROLL[:1]), way)
+            method([{}]) if way == "kickoff_for_each" else asyncio.run(method())
     assert (world.paid, world.replays) == (["Ann"], ["caught_up"])
+
+
+def test_a_streamed_crew_is_fenced(world):
+    for _ in range(2):
+        with world.fence.thread("invoice-42"):
+            crew = crew_of(world, PAYROLL[:1])
+            crew.stream = True
+            list(crew.kickoff())
+    assert (world.paid, world.replays) == (["Ann"], ["caught_up"])
+
+
+def test_a_flows_crews_remember_each_other_and_may_run_side_by_side(world):
+    class Payroll(Flow):
+        @start()
+        def first(self):
+            crew_of(world, [pay("Ann")]).kickoff()
+
+        @listen(first)
+        async def rest(self):
+            await asyncio.gather(*(crew_of(world, [pay(to), pay(to, 5)]).kickoff_async() for to in ("Bob", "Carol")))
+
+    for _ in range(2):
+        with world.fence.thread("invoice-42"):
+            Payroll().kickoff()
+    assert (world.paid, world.reviews) == (["Ann", "Bob", "Bob", "Carol", "Carol"], [])
 
 
 def test_a_managers_coworker_is_fenced_and_its_hold_pauses_the_job(world):

@@ -4,7 +4,7 @@ January's rent times out, and February's is the very same call. To answer it wit
 payment. So a call is replayed only if its caller is going over the same stretch of work again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fence.core.arguments.compare import Likeness, compare
 from fence.core.matching import Matching
@@ -86,19 +86,22 @@ def ran_in_an_earlier_attempt(case: Matching, effect: Effect) -> bool:
     enclosing = [other for other in case.live if case.standing.get(other.slot) is Standing.ENCLOSING]
     if not enclosing or not is_unseen(case, effect) or is_hidden(case, effect):
         return False
-    attempts = (other for other in case.effects.values() if any(_is_attempt(case, other, e) for e in enclosing))
+    attempts = (attempt for outer in enclosing for attempt in _attempts_at(case, outer))
     places = {place for attempt in attempts for place in attempt.ran_at} - set(prefixes(case.call.path))
     return ran_inside(effect, places)
 
 
-def _is_attempt(case: Matching, effect: Effect, of: Effect) -> bool:
-    """A safe retry is the same effect again. After a failure, the same action is a new one."""
-    if effect is of:
-        return True
-    if effect.state is not State.FAILED or effect.profile is None or of.profile is None:
-        return False
-    alike = compare(effect.profile, of.profile, case.policy.for_tool(of.tool)).likeness is Likeness.SAME
-    return alike and effect.request == of.request
+def _attempts_at(case: Matching, outer: Effect) -> Iterator[Effect]:
+    """A safe retry is the same effect again. Other attempts are the same action's errors since it last succeeded."""
+    yield outer
+    rules = case.policy.for_tool(outer.tool)
+    for other in reversed(case.effects.values()):
+        if not (other.profile and outer.profile and outer.began_after(other) and other.request == outer.request):
+            continue
+        if compare(other.profile, outer.profile, rules).likeness is Likeness.SAME:
+            if other.state is State.COMMITTED or (outer.request is None and not case.within_window(other)):
+                return
+            yield other
 
 
 def runs_since(effect: Effect, effects: Iterable[Effect]) -> list[Effect]:

@@ -167,16 +167,22 @@ def test_a_job_replays_a_call_that_it_remembers_from_a_long_thread(agent):
     assert (said(again), again["effect"]) == ("replay same_intent", done[3]["effect"])
 
 
-def test_calls_inside_a_failed_attempt_are_replayed_in_the_next(agent):
-    outer = agent.ask("settle", {"batch": 1}, path=["t1/c"])
-    paid = agent.do("pay", BOB, path=["t1/c", "s1/c"], blind=True)
-    agent.do("pay", EVE, path=["t1/c", "s2/c"], blind=True)
-    agent.report(outer, "failed").ok()
-    agent.ask("settle", {"batch": 1}, path=["t2/c"], blind=True)
+@pytest.mark.parametrize("error", ["failed", "unknown"])
+@pytest.mark.parametrize("since", ["success", "days"])
+def test_calls_inside_an_attempt_that_ended_in_an_error_are_replayed_only_in_its_retry(owner, agent, error, since):
+    def attempt(turn, outcome):
+        outer = agent.ask("settle", {"batch": 1}, path=[f"{turn}/c"], blind=True, declared={"idempotent": True})
+        inner = agent.ask("pay", BOB, path=[f"{turn}/c", f"in {turn}/c"], blind=True)
+        if inner["verdict"] == "execute":
+            agent.report(inner).ok()
+        agent.report(outer, outcome).ok()
+        return said(inner)
 
-    again = agent.ask("pay", BOB, path=["t2/c", "s3/c"], blind=True)
-
-    assert (said(again), again["effect"]) == ("replay same_intent", paid["effect"])
+    assert attempt("t1", error) == "execute new"
+    assert attempt("t2", "committed" if since == "success" else error) == "replay same_intent"
+    if since == "days":
+        age(owner, days=30)
+    assert attempt("t3", "committed") == ("confirm repeat" if since == "success" else "execute new")
 
 
 def test_an_idempotent_write_that_was_overwritten_in_its_own_request_runs_again(owner, agent):

@@ -100,6 +100,8 @@ class Agent:
             state = {"job": state["job"] + 1, "step": 0, "receipts": [], "token": None}
             self._save(state)
             if (self.folder / "finish").exists():
+                jobs = [f"{self.name}-job-{number}" for number in range(state["job"])]
+                (self.folder / f"{self.name}.finished").write_text(json.dumps(jobs))
                 return
 
     def _take(self, job: str, step: PlannedCall, state: dict[str, Any]) -> dict[str, Any]:

@@ -70,7 +70,9 @@ def check(folder: Path) -> Findings:
     granted: Counter[str] = Counter()
     for line in books:
         granted.update({line["fund"]: line["amount"]} if "fund" in line else {})
-    planned = {step.name for job in {record["job"] for record in seen} for step in steps_of(notes["seed"], job)}
+    # A paused process that wakes may begin a job beyond its replacement's last. It is killed, and nobody ends that job.
+    jobs = [job for agent in notes["agents"] for job in json.loads((folder / f"{agent}.finished").read_text())]
+    planned = {step.name for job in jobs for step in steps_of(notes["seed"], job)}
     results = {(line["step"], json.dumps(line["result"], sort_keys=True)) for line in books}
     committed = {effect for effect, state in ledger.states.items() if state == "committed"}
     acknowledged = {record["effect"] for record in seen if record["effect"]} | set(notes["commits"])

@@ -176,6 +176,7 @@ def run(service: Service, plan: Plan, folder: Path, say: Callable[[str], None] =
             saboteur.wait("the last reviews", lambda: not _waiting(admin))
         notes = {
             "seed": plan.seed,
+            "agents": list(keys),
             "declared": plan.declared,
             "key": key,
             "seconds": round(time.monotonic() - began),

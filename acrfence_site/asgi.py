@@ -17,7 +17,8 @@ from acrfence_site.runtime.web import bridge, requests  # noqa: E402
 from acrfence_site.runtime.web.protocol import Message, Receive, Scope, Send  # noqa: E402
 from acrfence_site.runtime.web.shares import Lane, Share  # noqa: E402
 from console import consumers  # noqa: E402
-from fence.api.agent import app, polling  # noqa: E402
+from fence.api import polling  # noqa: E402
+from fence.api.agent import app  # noqa: E402
 from fence.api.authentication import claimed_owner  # noqa: E402
 
 

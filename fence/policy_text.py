@@ -16,7 +16,7 @@ from fence.core.jsontext import Json
 from fence.core.limits import POLICY_CHARACTERS, POLICY_VALUES
 from fence.core.outcomes import Cause
 from fence.core.policy import ROLE_LISTS, SWITCHES, InvalidPolicy, Policy, limits_of
-from fence.core.policy_settings import CONDITIONS
+from fence.core.policy.settings import CONDITIONS
 from fence.errors import Refused
 
 FORMATS = ("yaml", "toml", "json")

@@ -1,4 +1,4 @@
-"""Lays a thread's history out for SVG: a column for each run, so that a repeat stands beside what it repeats."""
+"""Lays a thread's timeline out for SVG: a column for each run, so that a repeat stands beside what it repeats."""
 
 from dataclasses import dataclass, field
 
@@ -7,8 +7,8 @@ from django.urls import reverse
 from console.presenters import words
 from console.presenters.calls import shorten
 from console.presenters.gist import Gist, gists_of
-from console.presenters.history import History, ThreadCall
 from console.presenters.text import spell_out
+from console.presenters.timeline import ThreadCall, Timeline
 
 _WIDTH, _HEIGHT = 272, 96
 _GAP = 108
@@ -112,23 +112,23 @@ class Drawing:
     lines: list[Line] = field(default_factory=list)
 
 
-def draw(history: History) -> Drawing:
+def draw(timeline: Timeline) -> Drawing:
     """The cards and lines that console/thread.html renders, in pixels."""
-    rows = max((call.depth for call in history.calls), default=0)
-    drawing = Drawing(_x(len(history.runs) - 1) + _WIDTH + _LEFT, _TOP + rows * _DOWN + _HEIGHT + 28)
-    for number, run in enumerate(history.runs):
+    rows = max((call.depth for call in timeline.calls), default=0)
+    drawing = Drawing(_x(len(timeline.runs) - 1) + _WIDTH + _LEFT, _TOP + rows * _DOWN + _HEIGHT + 28)
+    for number, run in enumerate(timeline.runs):
         branch = any(call.entry.reason == "approved" and "fork" in call.grounds for call in run.calls)
-        name = "After the rewind" if len(history.runs) == 2 else f"After rewind {number}"
+        name = "After the rewind" if len(timeline.runs) == 2 else f"After rewind {number}"
         drawing.headings.append((_x(number), name + (": approved branch" if branch else "") if number else "First run"))
         if number:
             drawing.lines.append(_rewind(run.start, number, run.declared))
             drawing.height = max(drawing.height, _bottom(run.start) + 86)
-    gists = gists_of(((call.entry.tool, call.arguments) for call in history.calls), history.policy)
-    for call, gist in zip(history.calls, gists, strict=True):
+    gists = gists_of(((call.entry.tool, call.arguments) for call in timeline.calls), timeline.policy)
+    for call, gist in zip(timeline.calls, gists, strict=True):
         drawing.cards.append(_card(call, gist))
-        if call.run == 0 or call is not history.runs[call.run].calls[0]:
+        if call.run == 0 or call is not timeline.runs[call.run].calls[0]:
             drawing.lines.append(Line(f"M{_x(call.run) + 28} {_bottom(call.parent)}V{_y(call) - 3}", "next"))
-        if link := _link(call, history):
+        if link := _link(call, timeline):
             drawing.lines.append(link)
             drawing.width = max(drawing.width, link.left + link.width + _LEFT)
     return drawing
@@ -186,10 +186,10 @@ def _url(call: ThreadCall) -> str:
     return reverse("entry", args=[entry.tenant_id, entry.id])
 
 
-def _link(call: ThreadCall, history: History) -> Line | None:
+def _link(call: ThreadCall, timeline: Timeline) -> Line | None:
     """A line to the earlier call that explains this one's verdict best."""
-    forgotten = [e for e in call.grounds.get("fork", ()) if e in history.openers]
-    forgotten.sort(key=lambda effect: history.openers[effect].entry.tool != call.entry.tool)
+    forgotten = [e for e in call.grounds.get("fork", ()) if e in timeline.openers]
+    forgotten.sort(key=lambda effect: timeline.openers[effect].entry.tool != call.entry.tool)
     matched = [] if call.opened and "observed" not in call.data else [call.decision.get("effect")]
     choices = (
         (call.grounds.get("credential_reuse", []), "same token", "bad"),
@@ -201,7 +201,7 @@ def _link(call: ThreadCall, history: History) -> Line | None:
         (forgotten, "differs", "warn"),
     )
     for effects, text, tone in choices:
-        if earlier := next((history.openers[effect] for effect in effects if effect in history.openers), None):
+        if earlier := next((timeline.openers[effect] for effect in effects if effect in timeline.openers), None):
             return _between(earlier, call, text, tone)
     return None
 

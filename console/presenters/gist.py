@@ -12,10 +12,10 @@ from fence.core.arguments.compare import FieldRole, field_roles, leaves
 from fence.core.arguments.field_names import Hint, read_name, vocabulary
 from fence.core.arguments.paths import steps
 from fence.core.arguments.profile import profile_call
-from fence.core.guards import is_private
+from fence.core.deciding.guards import is_private
 from fence.core.jsontext import Json
-from fence.core.messages import abridge
 from fence.core.policy import Policy
+from fence.core.wording.messages import abridge
 
 _MOST_FIELDS = 3
 _VALUE_CHARACTERS = 48

@@ -7,9 +7,9 @@ from itertools import islice
 
 from console.presenters.calls import one_line
 from fence.core.arguments import normalise, paths
-from fence.core.guards import EXACT, amounts_to_state, is_private, problems_in, values_at
+from fence.core.deciding.guards import EXACT, amounts_to_state, is_private, problems_in, values_at
 from fence.core.jsontext import Json
-from fence.core.policy_settings import SCOPES
+from fence.core.policy.settings import SCOPES
 from fence.core.types import Reason
 
 GUARD_REASONS = {Reason.APPROVAL_REQUIRED, Reason.POLICY_DENIED, Reason.CONDITION_FAILED, Reason.OVER_LIMIT}

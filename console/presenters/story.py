@@ -2,23 +2,23 @@
 
 from collections import Counter
 
-from console.presenters.history import History
+from console.presenters.timeline import Timeline
 
 
-def story_of(history: History, whole: bool = True) -> list[str]:
-    """`whole` is false if the thread has earlier calls than those in `history`."""
-    rewinds, forgotten = len(history.runs) - 1, sum(call.forgotten for call in history.calls)
-    reasons = Counter(call.entry.reason for call in history.calls)
-    held = sum(call.entry.verdict == "hold" and call.review is not None for call in history.calls)
-    approved = Counter(call.forker for call in history.calls if call.entry.reason == "approved")
-    checked = sum(call.opened and call.checked for call in history.calls)
-    given_back = sum(len(call.given_back) for call in history.calls)
-    undone = sum(call.opened and call.undo == "committed" for call in history.calls)
-    erased = any(call.erased for call in history.calls)
+def story_of(timeline: Timeline, whole: bool = True) -> list[str]:
+    """`whole` is false if the thread has earlier calls than those in `timeline`."""
+    rewinds, forgotten = len(timeline.runs) - 1, sum(call.forgotten for call in timeline.calls)
+    reasons = Counter(call.entry.reason for call in timeline.calls)
+    held = sum(call.entry.verdict == "hold" and call.review is not None for call in timeline.calls)
+    approved = Counter(call.forker for call in timeline.calls if call.entry.reason == "approved")
+    checked = sum(call.opened and call.checked for call in timeline.calls)
+    given_back = sum(len(call.given_back) for call in timeline.calls)
+    undone = sum(call.opened and call.undo == "committed" for call in timeline.calls)
+    erased = any(call.erased for call in timeline.calls)
     at_least = "" if whole else "at least "
     lost = f", and forgot {at_least}{_some(forgotten, 'action')} that it had already taken" if forgotten else ""
     sentences = [
-        (not whole, f"This counts its last {len(history.calls):,} calls."),
+        (not whole, f"This counts its last {len(timeline.calls):,} calls."),
         (rewinds, f"The agent was rewound {_times(rewinds)}{lost}."),
         (not rewinds and not erased, "Nothing here shows a rewind."),
         (erased, "Erased calls no longer show whether the agent had been rewound."),

@@ -11,9 +11,9 @@ from fence.core import jsontext
 from fence.core.arguments import paths
 from fence.core.arguments.policy_paths import policy_role
 from fence.core.arguments.roles import ROLES, Kind
+from fence.core.learning.tool_usage import ToolUsage
 from fence.core.outcomes import Cause
 from fence.core.policy import ToolPolicy
-from fence.core.tool_usage import ToolUsage
 from fence.core.types import Reason, State, Verdict
 from fence.ledger.entries import payloads
 from fence.queries import entries

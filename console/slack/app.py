@@ -7,8 +7,8 @@ from uuid import UUID
 from django.conf import settings
 
 from console.slack.api import Slack, SlackFailed
-from fence.actions.access.tokens import lock_owners
 from fence.actions.notices import destinations, owing
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.core.types import UNDECIDED
 from fence.db.scope import transaction_for

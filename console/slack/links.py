@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from console.slack import app as slack_app
-from fence.actions.access.tokens import lock_owners
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.db.scope import transaction_for
 from fence.errors import Refused, conflict, invalid

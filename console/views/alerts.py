@@ -11,7 +11,7 @@ from console.paging import paged
 from console.presenters.gist import gists_of
 from console.tenancy import PageRequest, page, url
 from fence.actions.learning.alerts import dismiss_alert
-from fence.core.alerts import AlertKind
+from fence.core.learning.alerts import AlertKind
 from fence.models import Role
 from fence.queries import alerts as queries
 from fence.queries import guards, listings

@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from console.paging import paged
-from console.presenters import drawing, history
+from console.presenters import drawing, timeline
 from console.presenters.story import story_of
 from console.tenancy import PageRequest, page, url
 from fence.actions.audit.erasure import Erased, erase_thread
@@ -31,11 +31,11 @@ def thread(request: PageRequest, key: int) -> HttpResponse:
     found, joined = queries.with_family(request.tenant.id, key)
     shown = paged(request, queries.events(found), _CALLS)
     policy = request.policy.for_agent(found.agent.name)
-    drawn = told = history.read(request.tenant.id, shown.rows[::-1], policy)
+    drawn = told = timeline.read(request.tenant.id, shown.rows[::-1], policy)
     newest = shown.rows
     if shown.older or not shown.first:
         newest = list(queries.events(found).order_by("-id")[:_CALLS_IN_THE_STORY])
-        told = history.read(request.tenant.id, newest[::-1], policy)
+        told = timeline.read(request.tenant.id, newest[::-1], policy)
     context = {
         "thread": found,
         "page": shown,

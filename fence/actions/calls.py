@@ -13,16 +13,17 @@ from fence.core import jsontext
 from fence.core.arguments.folding import Unreadable
 from fence.core.arguments.profile import business_key, profile_call
 from fence.core.decide import decide, observe
-from fence.core.guards import charges_of, is_paused, until_counted
+from fence.core.deciding.guards import charges_of, is_paused, until_counted
 from fence.core.jsontext import Json
-from fence.core.messages import PLACEHOLDER
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.secrets.credentials import credentials
 from fence.core.secrets.masking import survey_arguments
 from fence.core.types import Call, Decision, History, OnRepeat, Reason, Verdict
+from fence.core.wording.messages import PLACEHOLDER
 from fence.errors import invalid
+from fence.queries.findings import analyzer_will_look
 from fence.store import charges
-from fence.store.history import HistoryReader, analyzer_will_look
+from fence.store.history import HistoryReader
 
 
 def answer_call(agent: Attested, request: CallRequest) -> dict[str, Json]:

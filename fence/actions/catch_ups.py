@@ -11,13 +11,14 @@ from fence.actions import review_lifecycle, telling
 from fence.actions.positions import Caller, Placed, Position
 from fence.actions.verdicts import attempt_of, entry_data
 from fence.actors import Attested
-from fence.core import jsontext, limits, memory, notice_text
+from fence.core import jsontext, limits, memory
 from fence.core.catch_up import giving_back, is_stale, missed
 from fence.core.jsontext import Json
-from fence.core.messages import CUT, MISSED_ERROR, MISSED_IN_DOUBT, MISSED_WITHOUT_RESULT, abridge, message_for
 from fence.core.policy import Declared, Policy, ToolPolicy
 from fence.core.recording import new_answer
 from fence.core.types import Answer, Decision, Effect, History, Reader, Reason, State, Verdict, slots_in
+from fence.core.wording import notice_text
+from fence.core.wording.messages import CUT, MISSED_ERROR, MISSED_IN_DOUBT, MISSED_WITHOUT_RESULT, abridge, message_for
 from fence.db import sql
 from fence.ledger import entries
 from fence.ledger.call_record import CallRecord

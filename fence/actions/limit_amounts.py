@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from uuid import UUID
 
-from fence.core import guards
-from fence.core.amounts import read_amount
 from fence.core.arguments import normalise
+from fence.core.deciding import guards
 from fence.core.jsontext import Json
+from fence.core.policy.amounts import read_amount
 from fence.core.types import Call, Decision, Reason
 from fence.errors import invalid
 from fence.ledger.entries import payloads

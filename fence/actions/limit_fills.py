@@ -20,7 +20,7 @@ from django.utils import timezone
 
 from fence.actions import jobs
 from fence.core import jsontext
-from fence.core.guards import charge_of, field_of
+from fence.core.deciding.guards import charge_of, field_of
 from fence.core.policy import Limit, Policy, limits_of
 from fence.core.types import State
 from fence.db import sql

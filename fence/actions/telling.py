@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 from uuid import UUID
 
-from fence.core import jsontext, limits, notice_text
+from fence.core import jsontext, limits
 from fence.core.jsontext import Json
-from fence.core.messages import abridge
 from fence.core.types import Notice, State
+from fence.core.wording import notice_text
+from fence.core.wording.messages import abridge
 from fence.ledger.entries import timestamp
 from fence.queries import listings
 from fence.store import reads

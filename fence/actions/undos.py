@@ -14,11 +14,11 @@ from fence.actions import review_lifecycle
 from fence.actions.positions import NO_TOOL, Caller, Position
 from fence.actors import Attested
 from fence.core import jsontext
-from fence.core.guards import is_paused
+from fence.core.deciding.guards import is_paused
+from fence.core.deciding.undoing import Stage, next_undo
 from fence.core.jsontext import Json
 from fence.core.policy import Policy
 from fence.core.types import UNDO_TOOL, Answer, Memory, Reason, ReviewState, State, undo_slot
-from fence.core.undoing import Stage, next_undo
 from fence.db import sql
 from fence.errors import conflict
 from fence.ids import new_id

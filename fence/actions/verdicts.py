@@ -9,12 +9,12 @@ from django.conf import settings
 from fence.actions import outcomes, review_lifecycle, telling
 from fence.actions.positions import Caller, Position
 from fence.actors import Attested
-from fence.core import guards, jsontext, limits, memory
+from fence.core import jsontext, limits, memory
 from fence.core.arguments import match_index
 from fence.core.arguments.compare import compare
 from fence.core.arguments.profile import Profile
+from fence.core.deciding import guards
 from fence.core.jsontext import Json
-from fence.core.messages import for_user, message_for
 from fence.core.outcomes import settles_in
 from fence.core.policy import Declared, Policy, ToolPolicy
 from fence.core.ranges import Ranges
@@ -36,6 +36,7 @@ from fence.core.types import (
     Verdict,
     slot_of,
 )
+from fence.core.wording.messages import for_user, message_for
 from fence.db import sql
 from fence.errors import conflict
 from fence.ids import new_id

@@ -7,8 +7,9 @@ from uuid import UUID
 from django.db.models import Q
 from django.utils import timezone
 
-from fence.actions.access import announcements, tokens
+from fence.actions.access import announcements
 from fence.actions.notices import owing
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.core import limits
 from fence.db.scope import transaction_for
@@ -58,7 +59,7 @@ def waive(actor: Actor, row_ids: Collection[UUID], reason: str) -> None:
     if not 1 <= len(row_ids) <= MOST_WAIVED_AT_ONCE:
         raise invalid(f"Choose from 1 to {MOST_WAIVED_AT_ONCE} reviews or effects.")
     with transaction_for(actor.tenant_id):
-        tenant = tokens.lock_owners(actor.tenant_id)
+        tenant = lock_owners(actor.tenant_id)
         short = approvers.shortfall(tenant)
         rows = short.stuck.where(Q(id__in=row_ids)).oldest(len(row_ids)) if short else []
         if {row.id for row in rows} != set(row_ids):

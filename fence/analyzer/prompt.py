@@ -5,7 +5,7 @@ import re
 from fence.analyzer.types import CallPair, Conclusion, Failed, Judgement
 from fence.core import jsontext, limits
 from fence.core.jsontext import Json
-from fence.core.messages import abridge
+from fence.core.wording.messages import abridge
 
 VERSION = 2
 

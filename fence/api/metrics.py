@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from fence.api.agent import latency, routes
 from fence.api.problems import problem_for
-from fence.core.alerts import AlertKind
+from fence.core.learning.alerts import AlertKind
 from fence.core.types import UNDECIDED, Reason
 from fence.db.scope import across_tenants
 from fence.errors import Refused

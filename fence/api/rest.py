@@ -11,7 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from fence.actors import Actor, Attested
-from fence.api.agent import rates
+from fence.api import rates
 from fence.api.authentication import check_live, is_attestation, verify_attestation, verify_bearer
 from fence.api.problems import check_length, parse_object, problem_for
 from fence.core import jsontext

@@ -12,7 +12,7 @@ from lark import Token, Tree
 
 from fence.core.arguments import paths
 from fence.core.limits import AMOUNT_DIGITS
-from fence.core.policy_settings import as_amount
+from fence.core.policy.settings import as_amount
 
 MACROS = ("all", "exists", "exists_one", "filter", "map")
 _METHODS = {"size": 0, "contains": 1, "startsWith": 1, "endsWith": 1, "matches": 1, "lowerAscii": 0}

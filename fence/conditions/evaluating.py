@@ -12,10 +12,10 @@ from fence.conditions.checking import MACROS, compiled, number_of, token
 from fence.conditions.operators import OPERATORS, Missing, Private, Stuck, index, kind_of, truth
 from fence.core import jsontext, limits
 from fence.core.arguments import paths
-from fence.core.guards import is_private, private_problem, values_at
+from fence.core.deciding.guards import is_private, private_problem, values_at
 from fence.core.jsontext import Json
 from fence.core.policy import ToolPolicy
-from fence.core.policy_settings import CONDITIONS
+from fence.core.policy.settings import CONDITIONS
 from fence.core.types import Condition
 
 _WRONG_TYPE = (CELEvalError, DecimalException, TypeError, ValueError)

@@ -15,9 +15,9 @@ from celpy.celtypes import BoolType, StringType
 
 from fence.conditions.times import Time, depends_on_zone, on_the_clock_of, read_time
 from fence.core import limits
-from fence.core.amounts import read_amount
 from fence.core.arguments import normalise
-from fence.core.guards import EXACT, is_private
+from fence.core.deciding.guards import EXACT, is_private
+from fence.core.policy.amounts import read_amount
 
 
 class Stuck(Exception):

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Container, Iterator
 from dataclasses import replace
 
+from fence.core.deciding.redo import runs_since
 from fence.core.memory import Standing, standings
 from fence.core.policy import ToolPolicy
 from fence.core.ranges import Ranges
-from fence.core.redo import runs_since
 from fence.core.types import Call, Decision, Effect, History, Notice, Reader, Reason, State, Verdict
 
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from fence.core import guards, redo, spending, telling, undoing
 from fence.core.arguments.compare import FOR_DENIALS, Likeness
 from fence.core.arguments.profile import has_same_idempotency_key
-from fence.core.matching import Matching, analyzer_may_clear
+from fence.core.deciding import guards, redo, spending, telling, undoing
+from fence.core.deciding.matching import Matching, analyzer_may_clear
 from fence.core.memory import Standing
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.ranges import NONE

@@ -15,7 +15,7 @@ from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile, business_key
 from fence.core.catch_up import giving_back
 from fence.core.decide import decide
-from fence.core.guards import EXACT
+from fence.core.deciding.guards import EXACT
 from fence.core.outcomes import settle
 from fence.core.policy import UNDECLARED, Declared, Policy
 from fence.core.ranges import NONE, Ranges

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from fence.core import jsontext
-from fence.core.alerts import TITLES
+from fence.core.learning.alerts import TITLES
 from fence.core.types import Reason
 from fence.ledger import reading
 from fence.ledger.kinds import EntryKind

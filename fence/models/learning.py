@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from fence.core.alerts import TITLES, AlertKind
+from fence.core.learning.alerts import TITLES, AlertKind
 from fence.ids import new_id
 from fence.models.base import TenantRow, reference
 

@@ -20,7 +20,7 @@ from fence.core import jsontext
 from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile
 from fence.core.decide import decide, observe
-from fence.core.guards import as_recorded, charges_of
+from fence.core.deciding.guards import as_recorded, charges_of
 from fence.core.in_memory import FOREVER, MemoryHistory, ProposedCall
 from fence.core.jsontext import Json
 from fence.core.outcomes import Cause, after_error

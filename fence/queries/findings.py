@@ -10,8 +10,9 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from fence.analyzer.types import PROBLEMS
+from fence.core.types import Decision, Reason
 from fence.ledger.entries import payloads
-from fence.models import AnalyzerSettings, AnalyzerUsage, Finding, Proposal
+from fence.models import AnalyzerSettings, AnalyzerUsage, Finding, Proposal, Review
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ def settings_of(tenant_id: UUID) -> AnalyzerSettings:
 
 def is_active(chosen: AnalyzerSettings) -> bool:
     return chosen.mode == chosen.Mode.OWN or (chosen.mode != chosen.Mode.OFF and bool(settings.ACRFENCE_ANALYZER_URL))
+
+
+def analyzer_will_look(tenant_id: UUID, decision: Decision) -> bool:
+    """The value for `History.analyzer`. It is read after a first decision, since only an unsure call needs it."""
+    if decision.reason is not Reason.UNSURE or not is_active(settings_of(tenant_id)):
+        return False
+    joined = decision.review and Review.objects.of(tenant_id).get(id=decision.review.id)
+    return not (joined and joined.analysis_is_over())
 
 
 def budget_of(chosen: AnalyzerSettings) -> int:

@@ -8,10 +8,10 @@ from uuid import UUID
 
 from django.db.models import Count, DecimalField, Max, Q, QuerySet, Sum, Window
 
-from fence.core import rule_warnings
 from fence.core.arguments import paths
 from fence.core.arguments.match_index import number
-from fence.core.guards import EXACT, applies_to, field_of, is_paused, values_at
+from fence.core.deciding.guards import EXACT, applies_to, field_of, is_paused, values_at
+from fence.core.learning import rule_warnings
 from fence.core.policy import Limit, Policy, limits_of
 from fence.db.scope import acting_for
 from fence.ledger.entries import payloads

@@ -5,10 +5,11 @@ from itertools import islice
 from uuid import UUID
 
 from fence.conditions.checking import compiled
-from fence.core import limits, rule_warnings
+from fence.core import limits
+from fence.core.learning import rule_warnings
+from fence.core.learning.rule_warnings import RuleWarning
+from fence.core.learning.tool_usage import ToolUsage
 from fence.core.policy import Policy
-from fence.core.rule_warnings import RuleWarning
-from fence.core.tool_usage import ToolUsage
 from fence.models import SeenTool
 from fence.queries.setup import agent_names
 from fence.vault import vault_of

@@ -7,8 +7,8 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from fence.core.messages import has_stand_in
 from fence.core.types import Reason, State, undo_slot
+from fence.core.wording.messages import has_stand_in
 from fence.models import Effect, Review
 from fence.queries.listings import EFFECT_SUMMARY
 from fence.vault import vault_of

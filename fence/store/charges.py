@@ -10,7 +10,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from fence.core.arguments.match_index import number
-from fence.core.guards import EXACT
+from fence.core.deciding.guards import EXACT
 from fence.core.policy import Limit
 from fence.core.types import Charge, State
 from fence.db import sql

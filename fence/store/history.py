@@ -8,25 +8,24 @@ from typing import Any
 from uuid import UUID
 
 from fence import models
-from fence.core import limits, memory, redo, undoing
+from fence.core import limits, memory
 from fence.core.arguments import match_index
 from fence.core.arguments.compare import Likeness
 from fence.core.arguments.profile import Profile, idempotency_keys
 from fence.core.arguments.topics import topic_of
+from fence.core.deciding import redo, undoing
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.ranges import NONE, Ranges
 from fence.core.types import (
     NUMBER_BITS,
     UNDECIDED,
     Call,
-    Decision,
     Effect,
     Ending,
     History,
     OnRepeat,
     Path,
     PathStep,
-    Reason,
     Review,
     ReviewState,
     Ruling,
@@ -37,8 +36,7 @@ from fence.core.types import (
 )
 from fence.db import sql
 from fence.models.effects import UNKNOWN_NOW_SQL
-from fence.queries import findings
-from fence.store import channels
+from fence.store import recipients
 from fence.store.reads import LockedThread, open_profile
 from fence.vault import vault_of
 
@@ -197,7 +195,7 @@ class HistoryReader:
         if len(others) <= _FEW:
             effects = self._effects(outright | others, [], slots, keyed, first=True)
         elif not (outright or call.complete) and (topic := topic_of(call.profile, self.rules)):
-            near = channels.near(self.tenant_id, self._probes(), topic, self.rules, since)
+            near = recipients.near(self.tenant_id, self._probes(), topic, self.rules, since)
             effects = self._effects(NONE, [], slots | set(filter(others.__contains__, near)), keyed, first=True)
         else:
             effects = self._effects(outright, self._probes(), slots, keyed, first=True, since=since)
@@ -386,11 +384,3 @@ def _merged(effects: Collection[Effect], more: list[Effect]) -> tuple[Effect, ..
 
 def _multirange(ranges: Ranges) -> str:
     return "{" + ",".join(f"[{start},{stop})" for start, stop in ranges.runs()) + "}"
-
-
-def analyzer_will_look(tenant_id: UUID, decision: Decision) -> bool:
-    """The value for `History.analyzer`. It is read after a first decision, since only an unsure call needs it."""
-    if decision.reason is not Reason.UNSURE or not findings.is_active(findings.settings_of(tenant_id)):
-        return False
-    joined = decision.review and models.Review.objects.of(tenant_id).get(id=decision.review.id)
-    return not (joined and joined.analysis_is_over())

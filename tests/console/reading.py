@@ -5,7 +5,7 @@ from html import unescape
 
 from django.utils.html import strip_tags
 
-from console.presenters import drawing, history
+from console.presenters import drawing, timeline
 from console.presenters.story import story_of
 from fence.core.policy import Policy
 from fence.db.scope import acting_for
@@ -23,7 +23,7 @@ def words(response):
 def history_of(team):
     with acting_for(team.id):
         entries = Entry.objects.of(team.id).filter(kind__in=("verdict", "restore")).order_by("id")
-        return history.read(team.id, list(entries), Policy())
+        return timeline.read(team.id, list(entries), Policy())
 
 
 def drawn(team):

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from fence.core.alerts import TITLES, AlertKind
+from fence.core.learning.alerts import TITLES, AlertKind
 from tests.console.browsing import button, when_live
 from tests.fence.actions.learning.attacks import ATTACKS, USUAL_TOOLS, declared_restores, new_tool
 from tests.fence.actions.learning.learning import learn, settle

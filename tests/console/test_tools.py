@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from console.presenters.tools import analysed, verdicts
-from fence.core.tool_usage import ToolUsage
+from fence.core.learning.tool_usage import ToolUsage
 from fence.queries import dry_run
 from tests.console.browsing import button, serious_violations, when_live
 from tests.console.people import Team

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from acrfence._claude import hook_files
-from acrfence._claude.position import Position, position_of
+from acrfence._claude.position import HookPosition, position_of
 from acrfence._claude.transcript import MissingRow
 from acrfence._values.exact_json import Json
 
@@ -42,7 +42,7 @@ def _leave_position(event: dict[str, Json]) -> None:
     hook_files.sweep()
 
 
-def _wait_for_position(event: dict[str, Json]) -> Position:
+def _wait_for_position(event: dict[str, Json]) -> HookPosition:
     where = (Path(event["transcript_path"]).expanduser(), event.get("agent_id"), event["tool_use_id"])
     deadline, pause = time.monotonic() + _ROW_SECONDS, 0.02
     while time.monotonic() < deadline:

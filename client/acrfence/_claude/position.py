@@ -42,7 +42,7 @@ class _Branch:
 
 
 @dataclass(slots=True)
-class Position:
+class HookPosition:
     conversation: str
     # The names of the prompts that the model can see, the one being answered first.
     requests: list[str]
@@ -69,7 +69,7 @@ class Position:
         return {"receipts": receipts, **lists, "summarised": any(found["summarised"] for found in sights)}
 
 
-def position_of(session: Path, agent: str | None, tool_use: str, *, unanswered: bool = True) -> Position:
+def position_of(session: Path, agent: str | None, tool_use: str, *, unanswered: bool = True) -> HookPosition:
     """A call's position. A subagent's call inherits the position of the call that started the subagent."""
     transcript = Transcript(subagent_file(session, agent) if agent else session, session)
     call = transcript.call(tool_use, unanswered=unanswered)
@@ -82,7 +82,7 @@ def position_of(session: Path, agent: str | None, tool_use: str, *, unanswered: 
         position = position_of(session, *started_by(session, agent), unanswered=False)
     else:
         visible = 1 + sum(given[at]["uuid"] not in branch.summarised for at in prompts[:-1])
-        position = Position(transcript.conversation(), _request_names([given[at] for at in prompts], visible))
+        position = HookPosition(transcript.conversation(), _request_names([given[at] for at in prompts], visible))
     position.branches += [branch, *(branch.inherit(each) for each in inherited if each)]
     position.path += [*transcript.alongside(turn), {"turn": turn["uuid"], "call": tool_use}]
     position.mark = _mark(call, tool_use)

@@ -4,7 +4,7 @@ import glob
 from copy import deepcopy
 from dataclasses import dataclass
 
-from fence.core.guards import applies_to
+from fence.core.deciding.guards import applies_to
 from fence.core.jsontext import Json
 from fence.core.policy import Declared, Policy, ToolPolicy
 

@@ -8,7 +8,7 @@ from django import forms
 from console.presenters.guards import period_in_words
 from fence.core.arguments import paths
 from fence.core.jsontext import Json
-from fence.core.tool_usage import ToolUsage
+from fence.core.learning.tool_usage import ToolUsage
 
 _PERIODS = (60, 3_600, 86_400, 7 * 86_400, 30 * 86_400)
 

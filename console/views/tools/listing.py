@@ -8,9 +8,9 @@ from django.shortcuts import render
 from console.presenters import tools as shown
 from console.tenancy import PageRequest, page
 from fence.core import limits
-from fence.core.guards import applies_to, is_paused
+from fence.core.deciding.guards import applies_to, is_paused
+from fence.core.learning.tool_usage import ToolUsage, suggestions
 from fence.core.policy import Declared, Policy
-from fence.core.tool_usage import ToolUsage, suggestions
 from fence.core.types import Verdict
 from fence.models import SeenTool
 from fence.queries import guards

@@ -11,9 +11,9 @@ from console.presenters import tools as shown
 from console.views.tools.limit_form import limit_forms
 from fence.core.arguments import paths
 from fence.core.jsontext import Json
+from fence.core.learning.tool_usage import ToolUsage
 from fence.core.outcomes import Cause
 from fence.core.policy import CHOICES, ROLE_LISTS, SWITCHES, ToolPolicy
-from fence.core.tool_usage import ToolUsage
 from fence.errors import Refused
 
 # A setting's label, and what it means.

@@ -16,10 +16,10 @@ from console.views.settings.frame import lock_unless_owner, posted
 from console.views.tools.entry import Entry
 from console.views.tools.rules_form import RulesForm
 from fence.actions.policy.policies import set_policy
-from fence.core.guards import applies_to, is_paused
+from fence.core.deciding.guards import applies_to, is_paused
 from fence.core.jsontext import Json
+from fence.core.learning.tool_usage import suggestions
 from fence.core.policy import Declared
-from fence.core.tool_usage import suggestions
 from fence.errors import Refused, conflict
 from fence.models import Role, SeenTool
 from fence.policy_text import dead_rules, parse_policy

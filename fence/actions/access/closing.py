@@ -12,6 +12,7 @@ from fence import live
 from fence.actions.access import agents, announcements, members, tokens
 from fence.actions.audit import legal_holds
 from fence.actions.notices import destinations
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.core.types import State
 from fence.db.scope import across_tenants, acting_for, transaction_for
@@ -98,7 +99,7 @@ def close_tenant(actor: Actor, name: str) -> None:
     tenant_id = actor.tenant_id
     with transaction_for(tenant_id):
         legal_holds.require_none(tenant_id)
-        tenant = tokens.lock_owners(tenant_id)
+        tenant = lock_owners(tenant_id)
         if _as_shown(name) != _as_shown(tenant.name):
             raise invalid("That is not the tenant's name.", "wrong_name")
         if Effect.objects.of(tenant_id).filter(state=State.RUNNING, lease_until__gt=Now()).exists():

@@ -17,7 +17,8 @@ from django.core.validators import validate_email
 from django.db.models import Q
 from django.utils import timezone
 
-from fence.actions.access import members, tenants, tokens
+from fence.actions.access import members, tenants
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.db.scope import across_tenants, transaction_for
 from fence.errors import Refused, conflict, invalid
@@ -52,7 +53,7 @@ def invite(actor: Actor, email: str, role: Role) -> NewInvitation:
         except ValidationError:
             raise invalid(f"{email[:100]!a} is not an email address.") from None
     with transaction_for(actor.tenant_id):
-        tokens.lock_owners(actor.tenant_id)
+        lock_owners(actor.tenant_id)
         # Anyone can type an address, so only a member who has verified it stands in the way of its invitation.
         holders = Member.objects.of(actor.tenant_id).filter(
             user__emailaddress__email=email, user__emailaddress__verified=True
@@ -73,7 +74,7 @@ def invite(actor: Actor, email: str, role: Role) -> NewInvitation:
 def withdraw(actor: Actor, invitation_id: str | UUID) -> None:
     actor.require(Role.OWNER, "withdraw an invitation")
     with transaction_for(actor.tenant_id):
-        tokens.lock_owners(actor.tenant_id)
+        lock_owners(actor.tenant_id)
         invitation = listings.one(Invitation.objects.of(actor.tenant_id), invitation_id, "invitation")
         members.end_invitation(actor, invitation, "withdrawn")
 
@@ -93,7 +94,7 @@ def accept(user: User, invitation: Invitation) -> Member:
         raise Refused(403, "wrong_account", f"This invitation is for {invitation.email}, not for {user.email}.")
     tenant_id = invitation.tenant_id
     with transaction_for(tenant_id):
-        tokens.lock_owners(tenant_id)
+        lock_owners(tenant_id)
         # Of two people who follow one link at once, only one deletes the row.
         if not Invitation.objects.of(tenant_id).filter(id=invitation.id).delete()[0]:
             raise spent()

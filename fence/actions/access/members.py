@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 
 from fence import live
 from fence.actions.access import announcements, tokens
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.db.scope import transaction_for
 from fence.errors import conflict
@@ -26,7 +27,7 @@ class Changed:
 def add_member(actor: Actor, user: User, role: Role) -> Member:
     actor.require(Role.OWNER, "add a member")
     with transaction_for(actor.tenant_id):
-        tenant = tokens.lock_owners(actor.tenant_id)
+        tenant = lock_owners(actor.tenant_id)
         if Member.objects.of(actor.tenant_id).filter(user=user).exists():
             raise conflict("already_member", "That person is already a member of this tenant.")
         member = Member.objects.create(tenant_id=actor.tenant_id, user=user, role=role)
@@ -65,7 +66,7 @@ def _change(actor: Actor, member_id: str | UUID, role: Role | None, action: str)
     """A role of None ends the membership. A person's tokens and invitations never outrank or outlast the person."""
     tenant_id = actor.tenant_id
     with transaction_for(tenant_id):
-        tenant, everyone = tokens.lock_owners(tenant_id), Member.objects.of(tenant_id)
+        tenant, everyone = lock_owners(tenant_id), Member.objects.of(tenant_id)
         member = listings.one(everyone.select_related("user"), member_id, "member")
         was, person = member.role, Actor.of_member(member)
         if role is None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from django.utils import timezone
 
 from fence.actions.access import announcements
-from fence.actions.access.tokens import create_token, lock_owners
+from fence.actions.access.tokens import create_token
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.db.scope import across_tenants, transaction_for
 from fence.errors import invalid

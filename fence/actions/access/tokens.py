@@ -8,13 +8,14 @@ from uuid import UUID
 from django.utils import timezone
 
 from fence.actions.access.last_use import note_use
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.db.scope import across_tenants, transaction_for
 from fence.errors import conflict
 from fence.ids import new_id
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
-from fence.models import Member, Role, Tenant, Token
+from fence.models import Member, Role, Token
 from fence.names import check_name
 from fence.queries import listings
 
@@ -64,14 +65,6 @@ def find_token(secret: str) -> Token | None:
     if token:
         note_use(Token, token.tenant_id, token.id)
     return token
-
-
-def lock_owners(tenant_id: UUID) -> Tenant:
-    """Without this, two owners could each remove the other and both see one remaining."""
-    tenant = Tenant.objects.select_for_update(no_key=True).get(id=tenant_id)
-    if tenant.closed:
-        raise conflict("tenant_closed", "The tenant has been closed.")
-    return tenant
 
 
 def _check_an_owner_remains(tenant_id: UUID) -> None:

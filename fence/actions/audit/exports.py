@@ -9,10 +9,11 @@ from uuid import UUID
 
 from django.db.models import Q
 
+from fence.actions.audit import spreadsheet
 from fence.actors import Actor
 from fence.db.scope import acting_for, transaction_for
 from fence.errors import conflict, invalid
-from fence.ledger import bundle, checkpoints, entries, ocsf, reading, sealing, spreadsheet, tree
+from fence.ledger import bundle, checkpoints, entries, ocsf, reading, sealing, tree
 from fence.ledger.kinds import EntryKind
 from fence.models import Link, Role, Tenant
 

@@ -9,7 +9,7 @@ from fence import live
 from fence.actions.notices import owing
 from fence.actors import Actor
 from fence.core import limits
-from fence.core.alerts import Anomaly
+from fence.core.learning.alerts import Anomaly
 from fence.db.scope import transaction_for
 from fence.ids import first_id_at
 from fence.ledger import entries

@@ -6,8 +6,8 @@ from datetime import datetime
 from uuid import UUID
 
 from fence.actions.learning.alerts import raise_alert
-from fence.core.baselines import Baseline, Event
 from fence.core.jsontext import Json
+from fence.core.learning.baselines import Baseline, Event
 from fence.core.types import Reason, Verdict
 from fence.ledger.kinds import EntryKind
 from fence.models import AgentBaseline

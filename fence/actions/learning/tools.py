@@ -8,7 +8,7 @@ from fence import live
 from fence.core import limits
 from fence.core.arguments.profile import Profile
 from fence.core.jsontext import Json
-from fence.core.tool_usage import ToolUsage
+from fence.core.learning.tool_usage import ToolUsage
 from fence.core.types import Reason, State
 from fence.ledger.entries import payloads
 from fence.ledger.kinds import EntryKind

@@ -12,8 +12,8 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from fence import outbound
-from fence.actions.access.tokens import lock_owners
 from fence.actions.notices import formats
+from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
 from fence.core import limits
 from fence.db.scope import acting_for, transaction_for

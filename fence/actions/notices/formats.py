@@ -13,7 +13,7 @@ from uuid import UUID
 
 from django.core.mail import EmailMessage
 
-from fence.core.alerts import TITLES
+from fence.core.learning.alerts import TITLES
 from fence.core.types import Reason
 
 _VERSION = 1

@@ -14,9 +14,9 @@ from fence.core import limits
 from fence.core.arguments import paths, policy_paths
 from fence.core.arguments.profile import Field, is_prose
 from fence.core.jsontext import Json
+from fence.core.learning.rule_warnings import SWALLOWS_PROSE
 from fence.core.outcomes import Cause
 from fence.core.policy import Policy
-from fence.core.rule_warnings import SWALLOWS_PROSE
 from fence.core.types import Reason, ReviewState, State
 from fence.db.scope import acting_for, transaction_for
 from fence.errors import Refused, conflict
@@ -157,7 +157,7 @@ def obstacle_to(proposal: Proposal, policy: Policy) -> Refused | None:
         return None
     fields = _fields_of(proposal)
     for path in (proposal.path, *fields):
-        said = policy_paths.position(rules, path)
+        said = policy_paths.place(rules, path)
         if said.role.compared_as is not None or said.inside:
             detail = "Policy has had a rule for this field since it was proposed, and a proposal never replaces one."
             return conflict("stale_proposal", detail)

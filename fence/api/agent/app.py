@@ -8,7 +8,8 @@ from typing import Any
 
 from django.db import connection
 
-from fence.api.agent import latency, rates
+from fence.api import rates
+from fence.api.agent import latency
 from fence.api.agent.routes import ROUTES, Reply
 from fence.api.authentication import check_live, verify_attestation
 from fence.api.problems import check_length, parse_object, problem_for

@@ -21,7 +21,7 @@ class PathStep(Body):
     call: Name
 
 
-class Position(Body):
+class SentPosition(Body):
     receipts: Receipts
     complete: bool = Field(description="False for a caller that cannot keep receipts.")
     path: Annotated[list[PathStep], Field(max_length=limits.PATH_STEPS)] | None = None
@@ -53,7 +53,7 @@ class Call(Signed):
     thread: Name
     tool: Name
     arguments: Object
-    position: Position
+    position: SentPosition
     json_schema: Object | None = Field(default=None, alias="schema", description="The JSON Schema of the arguments.")
     context: Object | None = None
     declared: Declaration | None = about("What the agent's code says of the tool. Policy wins where it speaks.")
@@ -65,7 +65,7 @@ class Call(Signed):
 
 class CatchUp(Signed):
     thread: Name
-    position: Position
+    position: SentPosition
     requests: Names | None = about("Those in the model's input. By default, any.")
     tools: Names | None = about("Those that the model has. By default, any.")
     marked: bool | None = about("Only calls that were sent with a mark.")

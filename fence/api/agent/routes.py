@@ -76,7 +76,7 @@ def _trial(body: bodies.Call | bodies.CatchUp) -> Reply:
     return {"trial_seconds": limits.TRIAL_SECONDS} if body.trial else {}
 
 
-def _position(sent: bodies.Position) -> Position:
+def _position(sent: bodies.SentPosition) -> Position:
     return Position(**sent.given() | {"path": [(step.turn, step.call) for step in sent.path or ()]})
 
 

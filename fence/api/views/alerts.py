@@ -9,7 +9,7 @@ from fence.actions.learning.alerts import dismiss_alert
 from fence.api.fields import Paging, Shape, choice_field
 from fence.api.openapi import page_of
 from fence.api.rest import View, checked, page
-from fence.core.alerts import AlertKind
+from fence.core.learning.alerts import AlertKind
 from fence.queries.alerts import alerts
 
 

@@ -14,10 +14,11 @@ from fence.api.agent.replies import PriorEffect
 from fence.api.fields import AnyJson, Paging, Shape, choice_field, name_field, note_field
 from fence.api.openapi import page_of
 from fence.api.rest import AgentView, AttestationAuthentication, BearerAuthentication, View, checked, page
-from fence.core import guards, limits
+from fence.core import limits
+from fence.core.deciding import guards
 from fence.core.jsontext import Json
-from fence.core.messages import for_user
 from fence.core.types import DECISIONS, Reason, ReviewState
+from fence.core.wording.messages import for_user
 from fence.ledger.entries import payloads
 from fence.queries import listings, undos
 

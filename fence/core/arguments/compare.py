@@ -8,7 +8,7 @@ from typing import Literal
 
 from fence.core.arguments import paths
 from fence.core.arguments.paths import Segment
-from fence.core.arguments.policy_paths import policy_role, position
+from fence.core.arguments.policy_paths import place, policy_role
 from fence.core.arguments.profile import DEFAULT, DOUBTFUL, EMPTY, FOLDED, Field, Profile, kind_of
 from fence.core.arguments.roles import ROLES, FieldRole, Kind
 from fence.core.arguments.topics import are_apart, topic_of
@@ -169,7 +169,7 @@ def _may_be_target(field: Field, overlook: Set[Trait]) -> bool:
 
 
 def _loosened_inside(path: str, rules: ToolPolicy) -> bool:
-    return bool(position(rules, path).inside - {None, Kind.INTENT})
+    return bool(place(rules, path).inside - {None, Kind.INTENT})
 
 
 def _on_one_side(

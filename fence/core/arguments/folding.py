@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fence.core import limits
 from fence.core.arguments import normalise, paths, schemas
 from fence.core.arguments.field_names import INTENT_HINTS, SECRET_HINTS, Hint, read_name
-from fence.core.arguments.policy_paths import Position
+from fence.core.arguments.policy_paths import Place
 from fence.core.arguments.roles import Kind
 from fence.core.arguments.walk import Node, leaves
 from fence.core.jsontext import Json
@@ -31,13 +31,13 @@ class Unreadable(ValueError):
     """Policy names more fields of a call than a profile can hold, so its rule could not be applied."""
 
 
-def cut(arguments: dict[str, Json], schema: Json, named: Position) -> list[Part]:
+def cut(arguments: dict[str, Json], schema: Json, named: Place) -> list[Part]:
     """The scalars, empty containers and subtrees to fold. What policy names, from `named` down, is not folded."""
     parts = _by_size(arguments, schema)
     if not named.inside:
         return parts
     kept, room = [], limits.NAMED_FIELDS
-    places = [(part, reduce(Position.step, paths.steps(part.node.path), named)) for part in parts]
+    places = [(part, reduce(Place.step, paths.steps(part.node.path), named)) for part in parts]
     # Rules that stop a call come first, so that looser ones cannot use up their room.
     queue = deque(sorted(places, key=lambda place: not _stops_calls(*place)))
     while queue:
@@ -61,7 +61,7 @@ def cut(arguments: dict[str, Json], schema: Json, named: Position) -> list[Part]
     return kept
 
 
-def _stops_calls(part: Part, place: Position) -> bool:
+def _stops_calls(part: Part, place: Place) -> bool:
     """Whether a business key or a one-time credential would be lost if this part were folded."""
     if place.role.kind is Kind.ONE_TIME or not place.inside.isdisjoint((None, Kind.ONE_TIME)):
         return True

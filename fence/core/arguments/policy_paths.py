@@ -31,8 +31,8 @@ class _Rule(NamedTuple):
     kind: Kind | None  # None for a path of `unique_by`
 
 
-class Position:
-    """A place in the arguments, as the policy's paths see it. Keys that no path mentions share one next position."""
+class Place:
+    """A place in the arguments, as the policy's paths see it. Keys that no path mentions share one next place."""
 
     def __init__(self, rules: tuple[_Rule, ...], path: tuple[Segment, ...] = ()) -> None:
         left = {rule: rest for rule in rules if (rest := paths.follow(rule.pattern, path))}
@@ -44,48 +44,48 @@ class Position:
         self.inside = frozenset(rule.kind for rule in left if left[rule].steps)
         self._rules, self._path = tuple(left), path
         self._mentioned = {paths.wanted(rule.pattern)[-rest.steps] for rule, rest in left.items() if rest.steps}
-        self._next: dict[Segment, Position] = {}
+        self._next: dict[Segment, Place] = {}
 
-    def step(self, step: Segment) -> "Position":
+    def step(self, step: Segment) -> "Place":
         if not self._rules or not (self.inside or self.role.exactly):
             return self
         if step is not None and step not in self._mentioned and str(step) not in self._mentioned:
             step = _OTHER_INDEX if isinstance(step, int) else _OTHER_KEY
         if step not in self._next:
-            self._next[step] = Position(self._rules, (*self._path, step))
+            self._next[step] = Place(self._rules, (*self._path, step))
         return self._next[step]
 
-    def at(self, path: str) -> "Position":
+    def at(self, path: str) -> "Place":
         found = self
         for step in paths.steps(path) if self.inside else ():
             found = found.step(step)
         return found
 
-    def member(self, key: str) -> "Position":
+    def member(self, key: str) -> "Place":
         return self.step(paths.shown(key)) if self.inside else self
 
-    def any_element(self) -> "Position":
-        """A position that stands for every element of a list. If policy tells them apart, it is a credential's."""
+    def any_element(self) -> "Place":
+        """A place that stands for every element of a list. If policy tells them apart, it is a credential's."""
         return _CREDENTIAL if any(str(step).isdigit() for step in self._mentioned) else self.step(_OTHER_INDEX)
 
 
-_CREDENTIAL = Position((_Rule("*", Kind.ONE_TIME),), (_OTHER_KEY,))
+_CREDENTIAL = Place((_Rule("*", Kind.ONE_TIME),), (_OTHER_KEY,))
 
 
-def top(rules: ToolPolicy) -> Position:
+def top(rules: ToolPolicy) -> Place:
     return _top(rules.unique_by, rules.intent, rules.volatile, rules.text, rules.single_use, rules.reusable)
 
 
-def position(rules: ToolPolicy, path: str) -> Position:
+def place(rules: ToolPolicy, path: str) -> Place:
     return top(rules).at(path)
 
 
 def policy_role(rules: ToolPolicy, path: str) -> PolicyRole:
-    return position(rules, path).role
+    return place(rules, path).role
 
 
 @lru_cache(maxsize=1024)
-def _top(unique_by: tuple[str, ...], *lists: tuple[str, ...]) -> Position:
+def _top(unique_by: tuple[str, ...], *lists: tuple[str, ...]) -> Place:
     rules = [_Rule(pattern, _KINDS[role]) for role, listed in zip(ROLE_LISTS, lists, strict=True) for pattern in listed]
     rules += (_Rule(pattern, None) for pattern in unique_by)
-    return Position(tuple(rule for rule in rules if paths.wanted(rule.pattern)))
+    return Place(tuple(rule for rule in rules if paths.wanted(rule.pattern)))

@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from acrfence._adapters import outline
-from fence.core import catch_up, decide, matching, memory, outcomes, redo, spending, telling
+from fence.core import catch_up, decide, memory, outcomes
+from fence.core.deciding import matching, redo, spending, telling
 from fence.core.ranges import NONE
 from tests.fence.simulation.models import Model, ModelByReflex, ModelWithoutCatchUp, ProxyClient, ProxyClientByReflex
 from tests.fence.simulation.programs import BlindCode, BlindCodeThatDeclaresRestores, Code, CodeWithoutRequests

@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from fence.core import decide, memory, spending
+from fence.core import decide, memory
+from fence.core.deciding import spending
 from fence.core.types import Reason
 from tests.fence.simulation.races import Race
 from tests.fence.simulation.world import Violation

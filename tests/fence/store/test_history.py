@@ -8,7 +8,7 @@ from fence.core.arguments.compare import Likeness, compare
 from fence.core.arguments.profile import Profile, profile_call
 from fence.core.arguments.topics import TopicIndex, topic_of
 from fence.core.policy import ToolPolicy
-from fence.store import channels, history
+from fence.store import history, recipients
 from tests.support.wire import said
 
 PAST = history._FEW + 8
@@ -54,13 +54,13 @@ def test_a_blind_message_is_compared_only_with_those_near_it(agent, opened):
 
 def test_topics_that_were_kept_from_before_a_restore_of_the_database_are_dropped(agent, monkeypatch):
     done = [agent.do("post", message(number), blind=True) for number in range(PAST)]
-    take = channels._channels.take
+    take = recipients._recipients.take
 
     def of_another_history(key):
         kept = take(key)
-        return kept and channels._Channel(newest=kept.newest, newest_id="an effect that the backup lacks")
+        return kept and recipients._Recipient(newest=kept.newest, newest_id="an effect that the backup lacks")
 
-    monkeypatch.setattr(channels._channels, "take", of_another_history)
+    monkeypatch.setattr(recipients._recipients, "take", of_another_history)
 
     assert agent.ask("post", message(3), blind=True)["effect"] == done[3]["effect"]
 

@@ -1,6 +1,6 @@
 """Real calls that should raise each alert."""
 
-from fence.core.alerts import AlertKind
+from fence.core.learning.alerts import AlertKind
 
 
 def ask_and_run(agent, *call, **options):

@@ -5,7 +5,7 @@ import time
 from itertools import cycle
 
 from fence.actions.learning import learner
-from fence.core.baselines import Baseline, Event
+from fence.core.learning.baselines import Baseline, Event
 from fence.db.scope import acting_for
 from fence.ledger import checkpoints
 from fence.models import AgentBaseline, SeenTool

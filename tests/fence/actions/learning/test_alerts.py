@@ -12,7 +12,7 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from fence.actions.learning import learner
 from fence.core import limits
-from fence.core.alerts import AlertKind
+from fence.core.learning.alerts import AlertKind
 from fence.db.scope import acting_for, transaction_for
 from fence.ledger import checkpoints, ocsf
 from fence.queries import tools

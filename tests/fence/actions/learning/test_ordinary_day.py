@@ -6,7 +6,7 @@ from contextlib import closing
 from acrfence._cli.admin import Admin as Client
 from bench.day.run import MODES, play
 from fence.actions.learning.baselines import event_of
-from fence.core.baselines import Baseline
+from fence.core.learning.baselines import Baseline
 from fence.db.scope import acting_for
 from fence.models import AgentBaseline, Entry
 from tests.fence.actions.learning.learning import learn

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from fence.core import limits
 from fence.core.arguments import paths
-from fence.core.guards import applies_to, field_of
+from fence.core.deciding.guards import applies_to, field_of
+from fence.core.learning.tool_usage import ToolUsage
 from fence.core.policy import ROLE_LISTS, Policy, limits_of
-from fence.core.policy_settings import CONDITIONS
-from fence.core.tool_usage import ToolUsage
+from fence.core.policy.settings import CONDITIONS
 
 SWALLOWS_PROSE = (
     'If it is ignored, a call that says "Refund declined" does not run, and is answered with the result of one that '

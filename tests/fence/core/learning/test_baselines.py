@@ -7,8 +7,8 @@ from itertools import count
 
 import pytest
 
-from fence.core.alerts import AlertKind
-from fence.core.baselines import Baseline, Event
+from fence.core.learning.alerts import AlertKind
+from fence.core.learning.baselines import Baseline, Event
 
 DAY = 86_400
 ATTACK = 3 * DAY + 12 * 3_600

@@ -1,7 +1,7 @@
 """Who is told of an earlier effect with a `confirm`, how often, and what a model may then clear on its own word."""
 
 from fence.core.arguments.compare import Likeness
-from fence.core.matching import Matching
+from fence.core.deciding.matching import Matching
 from fence.core.memory import Standing
 from fence.core.secrets.credentials import credentials
 from fence.core.types import Decision, Effect, Ending, Notice, Reader, Reason, State, Verdict, slots_in

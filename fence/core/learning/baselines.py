@@ -10,8 +10,8 @@ from statistics import median_high
 from typing import Any, NamedTuple
 
 from fence.core import limits
-from fence.core.alerts import AlertKind, Anomaly
-from fence.core.odd_runs import Mark, odd_run
+from fence.core.learning.alerts import AlertKind, Anomaly
+from fence.core.learning.odd_runs import Mark, odd_run
 from fence.core.types import Reason, State, Verdict
 
 VERSION = 1

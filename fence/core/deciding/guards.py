@@ -8,13 +8,13 @@ from functools import reduce
 from hashlib import blake2b
 
 from fence.core import jsontext, limits
-from fence.core.amounts import read_amount
 from fence.core.arguments import normalise, paths
 from fence.core.arguments.paths import Segment
 from fence.core.arguments.profile import EMPTY, Profile
 from fence.core.jsontext import Json
 from fence.core.policy import Limit, ToolPolicy
-from fence.core.policy_settings import CONDITIONS, SCOPES, as_amount
+from fence.core.policy.amounts import read_amount
+from fence.core.policy.settings import CONDITIONS, SCOPES, as_amount
 from fence.core.types import Call, Charge, Decision, Ground, Reason, Verdict
 
 # Wide enough that no sum of amounts is rounded.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from fence.core.matching import Matching
+from fence.core.deciding.matching import Matching
 from fence.core.types import UNDECIDED, Effect, Ground, Reason, Review, ReviewState, State
 
 

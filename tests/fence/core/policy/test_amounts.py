@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from fence.core.amounts import read_amount
+from fence.core.policy.amounts import read_amount
 
 READ = {
     "1500": ["1,500", "$1,500", "1500 USD", "usd1500", "US$ 1,500.00", "$1,500 USD", "1\u202f500 €", " 1500 dollars "],

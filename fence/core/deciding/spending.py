@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fence.core.arguments.policy_paths import policy_role
 from fence.core.arguments.roles import Kind
-from fence.core.matching import Matching
+from fence.core.deciding.matching import Matching
 from fence.core.memory import Standing
 from fence.core.ranges import NONE, Ranges
 from fence.core.secrets.credentials import collides_by_chance

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from fence.core import limits
 from fence.core.jsontext import Json
-from fence.core.policy_settings import as_amount
+from fence.core.policy.settings import as_amount
 
 # A list, because any three letters would take in "1.5 MIO" and "20 CTS", which change the sum.
 _CODES = (

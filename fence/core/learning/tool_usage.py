@@ -10,7 +10,7 @@ from fence.core.arguments import paths
 from fence.core.arguments.field_names import vocabulary, words
 from fence.core.arguments.profile import AMOUNT, EMPTY, FOLDED, Profile, is_prose
 from fence.core.arguments.roles import Kind
-from fence.core.guards import is_private
+from fence.core.deciding.guards import is_private
 from fence.core.policy import ToolPolicy
 from fence.core.types import Reason, Verdict
 

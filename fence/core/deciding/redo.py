@@ -7,7 +7,7 @@ payment. So a call is replayed only if its caller is going over the same stretch
 from collections.abc import Iterable, Iterator
 
 from fence.core.arguments.compare import Likeness, compare
-from fence.core.matching import Matching
+from fence.core.deciding.matching import Matching
 from fence.core.memory import CANDIDATES, Standing, are_siblings, prefixes, ran_inside
 from fence.core.ranges import Ranges
 from fence.core.types import Call, Effect, OnRepeat, Reader, State, Thread, slots_in

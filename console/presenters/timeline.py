@@ -88,7 +88,7 @@ class Run:
     calls: list[ThreadCall] = field(default_factory=list)
 
 
-class History:
+class Timeline:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.runs = [Run()]
@@ -185,26 +185,26 @@ def _lacks_receipt_of(earlier: ThreadCall, call: ThreadCall) -> bool:
     return earlier.has_receipt and earlier.state != State.FAILED and not may_overlap(*paths)
 
 
-def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> History:
+def read(tenant_id: UUID, entries: list[Entry], policy: Policy) -> Timeline:
     """`entries` are a thread's verdicts and declared restores, oldest first."""
     ids = [entry.id for entry in entries]
     catch_ups = [entry for entry in entries if entry.reason == Reason.CAUGHT_UP]
     calls = calls_of(tenant_id, catch_ups) if catch_ups else {}
     content, records = payloads(tenant_id, [*ids, *calls.values()]), threads.call_records(tenant_id, ids)
     states, reviews = threads.effect_states(tenant_id, entries), threads.reviews(tenant_id, entries)
-    checked, history = threads.checked_effects(tenant_id, entries), History(policy)
+    checked, timeline = threads.checked_effects(tenant_id, entries), Timeline(policy)
     undos = threads.undo_states(tenant_id, entries)
     said = decisions.on_reviews(tenant_id, [review for review in reviews.values() if review.decided])
     forkers = {word.review: "user" if word.user else "agent" for word in said if word.by_agent}
     for entry in entries:
         data = jsontext.loads_stored(bytes(entry.body))["data"]
         if entry.kind == EntryKind.RESTORE:
-            history.declare_restore(datetime.fromisoformat(data["since"]) if "since" in data else None)
+            timeline.declare_restore(datetime.fromisoformat(data["since"]) if "since" in data else None)
             continue
         arguments = content.get(calls.get(entry.id, entry.id), {}).get("arguments")
         call = ThreadCall(entry, data, arguments, records.get(entry.id), erased=entry.id not in content)
         call.state, call.review = states.get(entry.effect_id, ""), reviews.get(entry.review_id)
         call.checked, call.forker = entry.effect_id in checked, forkers.get(entry.review_id, "")
         call.undo = undos.get(entry.effect_id, "")
-        history.add(call)
-    return history
+        timeline.add(call)
+    return timeline

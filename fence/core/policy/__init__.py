@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fence.core import limits
 from fence.core.jsontext import Json
 from fence.core.limits import KEY_LASTS_SECONDS, WINDOW_SECONDS
-from fence.core.policy_settings import (
+from fence.core.policy.settings import (
     CHOICES,
     ROLE_LISTS,
     SWITCHES,

@@ -1,4 +1,4 @@
-"""Finding the few effects that a message may repeat, among the many that went to the same place.
+"""Finding the few effects that a message may repeat, among the many that went to the same recipient.
 
 Such effects have the same anchors, so the match index finds them all. A process therefore keeps the topics of those
 that it has read. A committed effect and its profile never change, so only the newer ones need reading again.
@@ -42,7 +42,7 @@ ORDER BY e.slot
 
 
 @dataclass(slots=True)
-class _Channel:
+class _Recipient:
     """The effects that one probe finds, up to the slot `newest`."""
 
     committed: TopicIndex = field(default_factory=TopicIndex)
@@ -51,7 +51,7 @@ class _Channel:
     newest_id: UUID | None = None  # by which a restore from backup shows, since that gives slots out again
 
 
-_channels: Recent[_Channel] = Recent(_KEPT_WORDS)
+_recipients: Recent[_Recipient] = Recent(_KEPT_WORDS)
 
 
 def near(tenant_id: UUID, probes: list[dict[str, Any]], topic: Topic, rules: ToolPolicy, since: float) -> set[int]:
@@ -61,33 +61,33 @@ def near(tenant_id: UUID, probes: list[dict[str, Any]], topic: Topic, rules: Too
     """
     if not probes:
         return set()
-    # Rounded, so that a channel is read afresh, and its aged effects dropped, once in each window.
+    # Rounded, so that a recipient is read afresh, and its aged effects dropped, once in each window.
     since -= since % max(rules.window, 1)
     scope = tenant_id, policy_paths.top(rules), since
     keys = [(*scope, probe["thread"], probe["shape"], *probe["marks"]) for probe in probes]
-    channels = [_channels.take(key) or _Channel() for key in keys]
+    recipients = [_recipients.take(key) or _Recipient() for key in keys]
     asked = [
-        probe | {"number": number, "newest": channel.newest, "again": [*channel.unsettled]}
-        for number, (probe, channel) in enumerate(zip(probes, channels, strict=True))
+        probe | {"number": number, "newest": recipient.newest, "again": [*recipient.unsettled]}
+        for number, (probe, recipient) in enumerate(zip(probes, recipients, strict=True))
     ]
     rows = sql.rows(_FILED, {"probes": json.dumps(asked), "since": since})
     present = {row.id for row in rows}
-    if any(channel.newest and channel.newest_id not in present for channel in channels):
+    if any(recipient.newest and recipient.newest_id not in present for recipient in recipients):
         return near(tenant_id, probes, topic, rules, since)
     for row in rows:
-        _learn(tenant_id, channels[row.number], row, rules)
+        _learn(tenant_id, recipients[row.number], row, rules)
     found: set[int] = set()
-    for key, channel in zip(keys, channels, strict=True):
-        found.update(channel.unsettled, channel.committed.near(topic))
-        if channel.newest:
-            _channels.put(key, channel, _LEAST_WEIGHT + channel.committed.size + len(channel.unsettled))
+    for key, recipient in zip(keys, recipients, strict=True):
+        found.update(recipient.unsettled, recipient.committed.near(topic))
+        if recipient.newest:
+            _recipients.put(key, recipient, _LEAST_WEIGHT + recipient.committed.size + len(recipient.unsettled))
     return found
 
 
-def _learn(tenant_id: UUID, channel: _Channel, row: Any, rules: ToolPolicy) -> None:
-    if row.slot > (channel.newest or 0):
-        channel.newest, channel.newest_id = row.slot, row.id
-        channel.unsettled.add(row.slot)
-    if row.state == State.COMMITTED and row.slot in channel.unsettled:
-        channel.unsettled.remove(row.slot)
-        channel.committed.add(row.slot, topic_of(open_profile(vault_of(tenant_id), row.profile, row.id), rules))
+def _learn(tenant_id: UUID, recipient: _Recipient, row: Any, rules: ToolPolicy) -> None:
+    if row.slot > (recipient.newest or 0):
+        recipient.newest, recipient.newest_id = row.slot, row.id
+        recipient.unsettled.add(row.slot)
+    if row.state == State.COMMITTED and row.slot in recipient.unsettled:
+        recipient.unsettled.remove(row.slot)
+        recipient.committed.add(row.slot, topic_of(open_profile(vault_of(tenant_id), row.profile, row.id), rules))

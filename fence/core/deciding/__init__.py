@@ -1,0 +1,1 @@
+"""The parts of `fence.core.decide`, one question each."""

@@ -9,7 +9,7 @@ from fence.core import limits
 from fence.core.arguments import fingerprints, paths
 from fence.core.arguments.field_names import SECRET_HINTS, read_member, read_name
 from fence.core.arguments.fingerprints import LONG, SHORT, Piece
-from fence.core.arguments.policy_paths import Position
+from fence.core.arguments.policy_paths import Place
 from fence.core.arguments.roles import CREDENTIAL_KINDS
 from fence.core.arguments.walk import REMOVED, Edits, Node, edited
 from fence.core.jsontext import Json
@@ -38,7 +38,7 @@ class _Column:
 
     __slots__ = ("members", "path", "place", "watched")
 
-    def __init__(self, path: str, place: Position | None, watched: bool) -> None:
+    def __init__(self, path: str, place: Place | None, watched: bool) -> None:
         self.path, self.place, self.watched = path, place, watched
         self.members: dict[str, _Column] = {}
 
@@ -58,7 +58,7 @@ class Survey:
         key: bytes,
         is_secret: Callable[[Node], bool],
         listed: Container[str] = (),
-        policy: Position | None = None,
+        policy: Place | None = None,
         short_values: int = 0,
     ) -> None:
         # The fingerprint and path of everything that could be a spent credential or a known secret.
@@ -260,7 +260,7 @@ def _may_name_a_secret(key: str, parent: str) -> bool:
     return name.hint in SECRET_HINTS or len(name.words) == 1 or name.words[-1:] == ("value",)
 
 
-def _watches(place: Position | None) -> bool:
+def _watches(place: Place | None) -> bool:
     return place is not None and place.role.kind in CREDENTIAL_KINDS
 
 

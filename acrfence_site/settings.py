@@ -1,4 +1,4 @@
-"""Django's settings, read from the environment. docs/configuration.md describes each variable.
+"""Django's settings, read from the environment. docs/reference/configuration.md describes each variable.
 
 There is one set for every way of running. `up` differs from production only in filling in the variables itself.
 """

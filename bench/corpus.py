@@ -1,6 +1,6 @@
 """Score the comparison rules on calls that real models wrote: `python bench/corpus.py FOLDER`.
 
-FOLDER holds the files that docs/comparing.md describes. The exit status is 1 if a target is missed.
+FOLDER holds the files that docs/reference/comparing.md describes. The exit status is 1 if a target is missed.
 With `--model-url` and `--model`, the pairs that the rules leave unsure also go to that model, through a real worker.
 """
 

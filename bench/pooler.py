@@ -15,7 +15,7 @@ from acrfence_site.local.postgres import ROLE, SUPERUSER, Cluster
 from acrfence_site.runtime import lifetime
 from bench.ports import await_port, free_port
 
-# What docs/operations.md recommends, and nothing else that PgBouncer does not do by default.
+# What docs/how-to/operations.md recommends, and nothing else that PgBouncer does not do by default.
 _CONFIGURATION = """
 [databases]
 {databases}

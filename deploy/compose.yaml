@@ -1,4 +1,4 @@
-# One machine, with TLS in front. See docs/operations.md.
+# One machine, with TLS in front. See docs/how-to/operations.md.
 #   ./make-secrets.sh && ACRFENCE_DOMAIN=fence.example.com docker compose up --build --detach
 name: acrfence
 

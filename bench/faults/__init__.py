@@ -1,1 +1,1 @@
-"""Real agents pay through the fence while its parts are killed. docs/faults.md describes the run."""
+"""Real agents pay through the fence while its parts are killed. docs/explanation/faults.md describes the run."""

@@ -1,1 +1,1 @@
-"""The speed benchmark: `python -m bench.speed`. docs/performance.md explains each measure."""
+"""The speed benchmark: `python -m bench.speed`. docs/explanation/performance.md explains each measure."""

@@ -44,7 +44,7 @@ def main() -> int:
     if run.alone:
         tables |= {"cases": report.cases(run), "capacity": report.capacity(run)}
         print("", tables["cases"], "", tables["capacity"], sep="\n")
-        plot.draw(run, report.PAGE.parent / "images" / "speed.png" if options.record else options.plot)
+        plot.draw(run, report.PAGE.parents[1] / "images" / "speed.png" if options.record else options.plot)
     if options.record:
         report.record(tables)
     return int(not all(figure.met for figure in found))

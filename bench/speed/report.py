@@ -1,4 +1,4 @@
-"""A run's figures as Markdown, for the terminal and for their places in docs/performance.md."""
+"""A run's figures as Markdown, for the terminal and for their places in docs/explanation/performance.md."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.speed.figures import Figure, Run
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/explanation/performance.md"
 _RATE = 10_000  # calls a second
 _BUSY = 0.6  # of each core, so that queues stay short
 

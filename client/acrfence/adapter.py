@@ -1,4 +1,4 @@
-"""What an adapter for a framework is built from. docs/integrations/adapters.md shows how."""
+"""What an adapter for a framework is built from. docs/how-to/write-an-adapter.md shows how."""
 
 from acrfence._adapters.adapter import Adapter
 from acrfence._adapters.guarded_call import ErrorResult, GuardedCall

@@ -1,4 +1,4 @@
-"""The Slack app: a review as a message, and a click as a decision. docs/slack.md is its manual.
+"""The Slack app: a review as a message, and a click as a decision. docs/how-to/slack.md is its manual.
 
 Its messages are deliveries like any other, which `fence.actions.notices` owes, retries and logs.
 """

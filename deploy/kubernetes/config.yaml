@@ -1,4 +1,4 @@
-# The Secret `acrfence`, with the keys master_key and database_url, is yours to make. See docs/operations.md.
+# The Secret `acrfence`, with the keys master_key and database_url, is yours to make. See docs/how-to/operations.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-"""The audit bundle, format version 1. docs/ledger-format.md is its specification."""
+"""The audit bundle, format version 1. docs/reference/ledger-format.md is its specification."""
 
 import json
 from collections.abc import Iterator

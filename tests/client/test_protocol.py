@@ -1,4 +1,4 @@
-"""The vectors of docs/protocol.md hold for the Python SDK and for the server. client-ts tests them itself."""
+"""The vectors of docs/reference/protocol.md hold for the Python SDK and for the server. client-ts tests them itself."""
 
 import hashlib
 import hmac
@@ -15,7 +15,7 @@ from acrfence._protocol.keys import AgentKey
 from acrfence._values import stored_results
 from tests.support.server import ROOT
 
-FILE = ROOT / "docs" / "protocol-vectors.json"
+FILE = ROOT / "docs/reference/protocol-vectors.json"
 VECTORS = json.loads(FILE.read_text(encoding="utf-8"))
 
 

@@ -80,7 +80,7 @@ def test_the_manual_type_checks_and_does_what_it_says(project, world, tmp_path):
     folder = shutil.copytree(project, tmp_path / "project")
     for name in ("ai", "langchain", "@langchain", "zod", "@types"):
         (folder / "node_modules" / name).symlink_to(PACKAGE / "node_modules" / name)
-    page = "docs/typescript.md"
+    page = "docs/how-to/typescript.md"
     programs = {
         "core.ts": program(page, "bank, receipts, save"),
         "ai.ts": program(page, "model, regenerate, tools, userOf", section="ai", then="await regenerate(POST);"),

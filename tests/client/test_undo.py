@@ -219,7 +219,7 @@ def test_the_examples_in_the_manual_run(world, monkeypatch):
     monkeypatch.setenv("ACRFENCE_URL", world.url)
     monkeypatch.setenv("ACRFENCE_KEY", world.key)
     monkeypatch.setenv("ACRFENCE_SPOOL_DIR", str(world.spool))
-    text, names = (ROOT / "docs" / "undo.md").read_text(), {}
+    text, names = (ROOT / "docs/how-to/undo.md").read_text(), {}
     [policy] = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)
     world.admin.send("PUT", "/policy", yaml.safe_load(policy))
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):

@@ -77,7 +77,7 @@ def test_the_manual_s_handlers_run():
     scope, resumed = {"secret": SECRET}, []
     scope["request"] = request = SimpleNamespace(body=notice(), headers=signed(notice()))
     scope["paused_runs"] = {"r-1": SimpleNamespace(resume=lambda: resumed.append("r-1"))}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/notices.md").read_text(), re.DOTALL):
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/notices.md").read_text(), re.DOTALL):
         exec(example, scope)
     assert scope["notice"]["data"] == DATA
     assert scope["on_webhook"](SimpleNamespace(body=notice(), headers={})) == 401

@@ -94,7 +94,7 @@ def test_the_kit_runs_the_examples_tests_the_manuals_and_the_wiring_mistakes_fro
     shutil.copytree(ROOT / "examples", project, ignore=shutil.ignore_patterns("__pycache__"))
     examples = [path.relative_to(project) for path in project.rglob("test_*.py")]
     shutil.copy(Path(__file__).with_name("wiring_cases.py"), project / "test_wiring.py")
-    manual = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "testing.md").read_text(), re.DOTALL)
+    manual = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/testing.md").read_text(), re.DOTALL)
     (project / "test_manual.py").write_text("\n".join(manual))
     output = call(venv / "bin" / "pytest", "-rp", cwd=project)
     passed = set(re.findall(r"^PASSED ([^:]+)::", output, re.MULTILINE))

@@ -28,7 +28,8 @@ def run(argv: list[str]) -> int:
         with startup.owned_database(directory) as cluster:
             if cluster:
                 _restore(cluster, options.file)
-    print(f"Restored {options.file}. Calls since that backup are unknown here: see docs/audit.md before agents resume.")
+    advice = "Calls since that backup are unknown here: see docs/how-to/audit.md before agents resume."
+    print(f"Restored {options.file}. {advice}")
     return 0
 
 

@@ -1,4 +1,4 @@
-/** What is sent to the fence and what comes back, as docs/protocol.md describes it. */
+/** What is sent to the fence and what comes back, as docs/reference/protocol.md describes it. */
 
 import type { Json, JsonObject } from "../values/json.ts";
 

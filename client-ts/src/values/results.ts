@@ -1,4 +1,4 @@
-/** A tool's result in the stored form that docs/protocol.md describes, which the Python SDK shares. */
+/** A tool's result in the stored form that docs/reference/protocol.md describes, which the Python SDK shares. */
 
 import { isObject, type Json, mapValues } from "./json.ts";
 

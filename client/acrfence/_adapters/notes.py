@@ -45,7 +45,7 @@ class _Record:
 
 @dataclass(frozen=True)
 class View(_Record):
-    """What the model could see in one turn. The fields from `seen` to `unreceived` are a position's, in docs/api.md."""
+    """What the model could see in one turn. The fields from `seen` to `unreceived` are sent as the position's."""
 
     # Counts the model's turns in the conversation.
     number: int = 0

@@ -1,8 +1,8 @@
 """What the model can see: one pure function from an outline of a conversation to the lists of a position.
 
 Receipts say what the agent's state remembers. The model may know less, after a filter or a summary, or more, where a
-protocol has dropped the receipts. docs/protocol.md gives the rules, and docs/outline-vectors.json has examples. An
-outline is plain JSON, and its strings are only ever compared with each other.
+protocol has dropped the receipts. docs/reference/protocol.md gives the rules, and outline-vectors.json beside it has
+examples. An outline is plain JSON, and its strings are only ever compared with each other.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Checking a ledger from outside. It follows docs/ledger-format.md, and shares no code with the server."""
+"""Checking a ledger from outside. It follows docs/reference/ledger-format.md, and shares no code with the server."""
 
 
 class Untrue(Exception):

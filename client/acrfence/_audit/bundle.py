@@ -1,4 +1,4 @@
-"""Checking a bundle in one pass. The steps are numbered as in docs/ledger-format.md."""
+"""Checking a bundle in one pass. The steps are numbered as in docs/reference/ledger-format.md."""
 
 import json
 from collections.abc import Callable, Collection, Iterable

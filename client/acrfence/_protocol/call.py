@@ -36,7 +36,7 @@ class Call:
     """`arguments` is JSON (see `encode.arguments`). `path` is (turn, call) pairs, outermost first.
 
     `schema` may be given already encoded, which saves the work on each call. `view` holds any further fields of a
-    position in docs/api.md. `declared` is laid over what `Fence.declare` says of the tool.
+    position in docs/reference/api.md. `declared` is laid over what `Fence.declare` says of the tool.
     """
 
     thread: str

@@ -1,4 +1,4 @@
-"""The contract tests that every adapter passes. They need pytest, and docs/integrations/adapters.md shows how."""
+"""The contract tests that every adapter passes. They need pytest, and docs/how-to/write-an-adapter.md shows how."""
 
 import os
 

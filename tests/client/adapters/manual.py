@@ -4,7 +4,7 @@ import linecache
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).resolve().parents[3] / "docs" / "integrations"
+DOCS = Path(__file__).resolve().parents[3] / "docs" / "how-to"
 
 
 def run_page(name, **given):

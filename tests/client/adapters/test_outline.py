@@ -9,7 +9,7 @@ import pytest
 from acrfence._adapters.outline import sight
 from tests.client.adapters.manual import DOCS
 
-VECTORS = json.loads((DOCS.parent / "outline-vectors.json").read_text())
+VECTORS = json.loads((DOCS.parent / "reference/outline-vectors.json").read_text())
 
 
 @pytest.mark.parametrize("vector", VECTORS, ids=[each["name"] for each in VECTORS])

@@ -15,7 +15,7 @@ from tests.support.server import ROOT, environment
 
 
 def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / "integrations" / page).read_text(), re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / "how-to" / page).read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_a_frozen_database_still_protects_after_migrating_and_changing_the_maste
 
 
 def test_the_manuals_example_follows_its_own_formulas():
-    page = (server.ROOT / "docs" / "ledger-format.md").read_text().partition("## One entry")[2]
+    page = (server.ROOT / "docs/reference/ledger-format.md").read_text().partition("## One entry")[2]
     shown = dict(re.findall(r"(?m)^(payload|salt|entry|leaf|previous|link|key) +(\S.*)$", page))
     digest = sha256(bytes.fromhex(shown["salt"]) + shown["payload"].encode()).hexdigest()
 

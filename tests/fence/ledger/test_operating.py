@@ -122,4 +122,4 @@ def test_the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_exist(db,
     queries = [each["expr"] for each in (*rules, *(target for panel in panels for target in panel["targets"]))]
 
     assert set(re.findall(r"acrfence_\w+", " ".join(queries).replace("_bucket", ""))) <= served
-    assert set(re.findall(r"acrfence_\w+", Path(ROOT, "docs/observability.md").read_text())) == served
+    assert set(re.findall(r"acrfence_\w+", Path(ROOT, "docs/reference/observability.md").read_text())) == served

@@ -15,7 +15,7 @@ from fence.api.authentication import verify_attestation
 from fence.core import jsontext
 from fence.core.arguments import paths
 from fence.core.arguments.compare import Likeness, compare
-from fence.core.arguments.policy_paths import policy_role, position
+from fence.core.arguments.policy_paths import place, policy_role
 from fence.core.arguments.profile import Profile, anchors, business_key, profile_call
 from fence.core.arguments.roles import Kind
 from fence.core.arguments.walk import leaves
@@ -128,7 +128,7 @@ def test_every_field_has_a_printable_path_that_names_it_and_any_pattern_can_be_t
     for path, _ in leaves(arguments):
         assert path.isprintable()
         assert policy_role(ToolPolicy(text=(path,)), path) == (Kind.TEXT, True, False)
-        place = position(ToolPolicy(unique_by=(pattern,)), path)
+        place = place(ToolPolicy(unique_by=(pattern,)), path)
         assert place.role.in_key == paths.covers(pattern, path)
         assert not (place.inside and place.role.in_key)
 

@@ -77,7 +77,9 @@ def _trial(body: bodies.Call | bodies.CatchUp) -> Reply:
 
 
 def _position(sent: bodies.SentPosition) -> Position:
-    return Position(**sent.given() | {"path": [(step.turn, step.call) for step in sent.path or ()]})
+    fields = sent.given()
+    fields["path"] = [(step.turn, step.call) for step in sent.path or ()]
+    return Position(**fields)
 
 
 def _settle(seconds: float | None) -> float:
@@ -133,7 +135,9 @@ def _outcome(agent: Attested, body: bodies.Outcome, id: str) -> Reply:
 
 
 def _cause(sent: bodies.Cause) -> Cause:
-    return Cause(**sent.given() | {"writes": sent.writes and sent.writes.given()})
+    fields = sent.given()
+    fields["writes"] = sent.writes and sent.writes.given()
+    return Cause(**fields)
 
 
 def _heartbeat(agent: Attested, body: bodies.Heartbeat, id: str) -> Reply:

@@ -84,6 +84,24 @@ test("a missed call of an earlier request goes under that request", async () => 
   );
 });
 
+test("nothing is put back ahead of signed thinking", async () => {
+  const { chat, inputs } = await open(generating);
+  const first = plan(pay("Bob"));
+  await chat.say(undefined, first);
+  const thinking = { type: "reasoning", text: "Hm.", providerOptions: { anthropic: { signature: "c2ln" } } };
+  const history = [
+    { role: "user", content: first },
+    { role: "assistant", content: [thinking, { type: "text", text: "Sure?" }] },
+  ];
+  const { state } = await chat.say(history, plan());
+  await chat.say(state, plan());
+  const start = ["user", "assistant", "user", "assistant", "tool"];
+  assert.deepEqual(
+    inputs.slice(-2).map(({ roles }) => roles),
+    [start, [...start, "assistant", "user"]],
+  );
+});
+
 test("the application's own approvals still come first", async () => {
   for (const toolApproval of [
     { transfer: "user-approval" },

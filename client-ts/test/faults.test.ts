@@ -265,3 +265,35 @@ test("a permit that has run out on its way is given back unused", async (t) => {
   );
   assert.deepEqual([paid, await world.states()], [[], ["failed", "failed", "failed"]]);
 });
+
+test("a catch-up checks an unknown effect first, and says so if it stays unknown", async () => {
+  for (const [finding, state, result] of [
+    [{ happened: true, result: "found" }, "committed", "found"],
+    [undefined, "unknown", undefined],
+  ] as const) {
+    const fence = (await World.create()).fence();
+    const { pay } = bank(fence, { check: () => finding }, throwing(timeout()));
+    await assert.rejects(step(fence, () => pay(bob)));
+    const missed = await fence.thread("job", { receipts: [] }, (thread) => thread.missed());
+    assert.deepEqual(
+      missed.map((each) => [each.state, each.result, each.error !== undefined]),
+      [[state, result, state === "unknown"]],
+    );
+  }
+});
+
+test("a retry that only settles another request's attempt is not given as this call's success", async () => {
+  const world = await World.create();
+  const fence = world.fence();
+  const keys: string[] = [];
+  const fail = throwing(timeout());
+  const { pay } = bank(fence, { key: "reference" }, ({ reference }) => keys.push(reference) && fail());
+  const receipts = await fence.thread("job", { receipts: [], request: "January" }, (thread) =>
+    assert.rejects(pay(bob)).then(() => thread.receipts),
+  );
+  await assert.rejects(
+    fence.thread("job", { receipts, request: "February" }, () => pay(bob)),
+    { name: "AlreadyDone" },
+  );
+  assert.deepEqual([keys, await world.states()], [[keys[0], keys[0]], ["committed"]]);
+});

@@ -265,3 +265,12 @@ test("if an undo fails, the call stays held", async () => {
   await fence.fork(await caught(step(fence, () => pay(eve))), { by: "user-17", undo: true });
   assert.deepEqual([(await caught(step(fence, () => pay(eve)))).reason, paid], ["undo_failed", ["Bob"]]);
 });
+
+test("a process that does one job may name its thread in the environment", async (t) => {
+  process.env.ACRFENCE_THREAD = "nightly";
+  t.after(() => delete process.env.ACRFENCE_THREAD);
+  const { pay, paid } = bank((await World.create()).fence());
+  await pay(bob);
+  await assert.rejects(pay(bob), AlreadyDone);
+  assert.deepEqual(paid, ["Bob"]);
+});

@@ -9,7 +9,8 @@ import { digest } from "../src/values/privacy.ts";
 import { readResult, writeResult } from "../src/values/results.ts";
 import { type Any, World } from "./support/world.ts";
 
-const published = (name: string) => JSON.parse(readFileSync(new URL(`../../docs/reference/${name}`, import.meta.url), "utf8"));
+const published = (name: string) =>
+  JSON.parse(readFileSync(new URL(`../../docs/reference/${name}`, import.meta.url), "utf8"));
 const vectors = published("protocol-vectors.json");
 
 test("every kind of vector is tested here", () => {

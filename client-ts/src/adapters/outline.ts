@@ -1,6 +1,6 @@
 /**
  * What the model can see: one pure function from an outline of a conversation to the lists of a position.
- * docs/reference/protocol.md gives the rules and the meaning of each member, and docs/reference/outline-vectors.json has examples.
+ * docs/reference/protocol.md gives the rules and the meaning of each member. outline-vectors.json has examples.
  */
 
 import { unique } from "../protocol/receipts.ts";

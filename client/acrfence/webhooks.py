@@ -32,7 +32,7 @@ class Decided:
 
 
 def verify_decision(secret: str, body: bytes, headers: Mapping[str, str]) -> Decided | None:
-    """Check a webhook's signature and age, as Standard Webhooks specifies. None for a notice of another type.
+    """Check a webhook's signature and age, as Standard Webhooks specifies. None for a webhook of another type.
 
     Args:
         secret: The destination's signing secret, `whsec_…`.
@@ -59,7 +59,7 @@ def verify_decision(secret: str, body: bytes, headers: Mapping[str, str]) -> Dec
         data, at = notice["data"], datetime.fromisoformat(notice["timestamp"])
         return Decided(data["review"], data["state"], data["agent_name"], data["tool"], at)
     except (ValueError, KeyError, TypeError):
-        raise InvalidWebhook("The body is signed, but is not one of the fence's notices.") from None
+        raise InvalidWebhook("The body is signed, but is not one of the fence's notifications.") from None
 
 
 def _key_of(secret: str) -> bytes:

@@ -17,7 +17,7 @@ _TABS = {
     "tokens": "API tokens",
     "policy": "Policy",
     "analyzer": "Analyzer",
-    "notices": "Notices",
+    "notices": "Notifications",
     "slack": "Slack",
     "erasure": "Erasure",
     "tenant": "Tenant",

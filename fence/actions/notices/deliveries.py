@@ -58,7 +58,7 @@ def send_due(tenant_id: UUID) -> None:
 
 def send_test(actor: Actor, destination_id: str | UUID) -> Delivery:
     """One attempt, at once, even while the destination is paused. Call it outside a transaction."""
-    actor.require(Role.OWNER, "send a test notice")
+    actor.require(Role.OWNER, "send a test notification")
     tenant_id, now = actor.tenant_id, timezone.now()
     with transaction_for(tenant_id):
         destination = destinations.lock(tenant_id, destination_id)
@@ -227,6 +227,6 @@ def _mail(destination: Destination, notice: formats.Notice) -> Result:
         code = next(iter(error.recipients.values()))[0]
         return Result(f"SMTP {code}: the mail server refused the address.", final=code >= 500)
     except OSError as error:
-        log.warning("Notice %s was not taken by the mail server: %s", notice.id, error)
+        log.warning("Notification %s was not taken by the mail server: %s", notice.id, error)
         return Result("The mail server did not take it. The operator's log has the cause.")
     return Result("Accepted by the mail server.", delivered=True)

@@ -37,7 +37,7 @@ _REASONS: dict[str, tuple[str, str]] = {
 }
 _TITLES = {
     "review.backlog": "More reviews are waiting",
-    "destination.test": "Test notice",
+    "destination.test": "Test notification",
     "slack.update": "Update of a message",
     "slack.reply": "Reply to a click",
 }
@@ -87,7 +87,7 @@ def slack_message(notice: Notice) -> dict[str, Any]:
 def mail(notice: Notice, to: str, settings_url: str, domain: str) -> EmailMessage:
     title, sentence, action = _words(notice, '"{}"')
     subject = f"[ACRFence] {title}" + (f": {_inert(notice.data['tool'])}" if notice.data.get("tool") else "")
-    body = f"{sentence}\n\n{action}:\n{notice.data['url']}\n\nAn owner can stop these notices at {settings_url}\n"
+    body = f"{sentence}\n\n{action}:\n{notice.data['url']}\n\nAn owner can stop these at {settings_url}\n"
     # One id for every attempt lets a mailbox drop a repeat.
     headers = {"Message-ID": f"<{notice.id}@{domain}>", "Auto-Submitted": "auto-generated"}
     return EmailMessage(subject, body, to=[to], headers=headers)
@@ -114,9 +114,9 @@ def _words(notice: Notice, quoted: str) -> tuple[str, str, str]:
         subject = f"Agent {agent} of {tenant}" + (f", tool {tool}" if data["tool"] else "")
         return title, f"{subject}. {data['summary']} The alert itself stops nothing.", "Open the alert"
     if notice.event == "review.backlog":
-        sentence = f"Reviews are opening too fast for a notice each. Waiting in {tenant}: {data['waiting']}."
+        sentence = f"Reviews are opening too fast for a notification each. Waiting in {tenant}: {data['waiting']}."
         return title, sentence, "Open the inbox"
-    return title, f"Notices for {tenant} will arrive here.", "Open the inbox"
+    return title, f"Notifications for {tenant} will arrive here.", "Open the inbox"
 
 
 def _inert(name: str) -> str:

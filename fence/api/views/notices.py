@@ -74,7 +74,7 @@ class DestinationsView(View):
 class DestinationView(View):
     @extend_schema(operation_id="update_destination", request=Pausing, responses=Destination)
     def patch(self, request: Request, id: str) -> Response:
-        """For an owner. Pausing drops the notices that are still to be sent."""
+        """For an owner. Pausing drops the notifications that are still to be sent."""
         return Response(_present(destinations.set_paused(self.actor, id, checked(Pausing, request.data)["paused"])))
 
     @extend_schema(operation_id="remove_destination", responses={204: None})

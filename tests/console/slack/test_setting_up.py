@@ -33,7 +33,7 @@ def test_an_owner_pastes_the_manifest_and_connects(unconnected, slack):
     assert manifest["oauth_config"]["scopes"] == {"bot": ["chat:write", "commands"]}
 
     page = office.connect().text
-    assert "A test message is in the channel." in page and "Test notice" in read(slack.messages[0])
+    assert "A test message is in the channel." in page and "Test notification" in read(slack.messages[0])
     assert office.code_for(office.owner).startswith(f"{command['command']} ")
     listed = office.admin.get("/destinations")
     assert [(row["kind"], row["address"]) for row in listed["results"]] == [("slack_app", stand_in.CHANNEL)]

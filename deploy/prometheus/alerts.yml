@@ -12,7 +12,7 @@ groups:
         expr: max(acrfence_open_reviews{reason="ledger_rollback"}) > 0
         labels: {severity: critical}
         annotations:
-          summary: An agent holds a receipt that the database has lost. Follow the recovery steps in docs/how-to/audit.md.
+          summary: An agent holds a receipt that the database has lost. Follow the recovery steps in docs/how-to/backups.md.
       - alert: AcrfenceLedgerDamaged
         expr: max(acrfence_damaged_ledgers) > 0
         labels: {severity: critical}

@@ -73,13 +73,12 @@ def test_a_mistake_in_the_application_is_not_taken_for_a_forgery():
         verify_decision(SECRET, json.loads(notice()), signed(notice()))
 
 
-def test_the_manual_s_handlers_run():
+def test_the_manual_s_handler_runs():
     scope, resumed = {"secret": SECRET}, []
-    scope["request"] = request = SimpleNamespace(body=notice(), headers=signed(notice()))
+    request = SimpleNamespace(body=notice(), headers=signed(notice()))
     scope["paused_runs"] = {"r-1": SimpleNamespace(resume=lambda: resumed.append("r-1"))}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/notices.md").read_text(), re.DOTALL):
-        exec(example, scope)
-    assert scope["notice"]["data"] == DATA
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/notifications.md").read_text(), re.DOTALL)
+    exec(example, scope)
     assert scope["on_webhook"](SimpleNamespace(body=notice(), headers={})) == 401
     assert (scope["on_webhook"](request), scope["on_webhook"](request), resumed) == (204, 204, ["r-1"])
 

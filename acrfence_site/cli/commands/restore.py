@@ -28,7 +28,7 @@ def run(argv: list[str]) -> int:
         with startup.owned_database(directory) as cluster:
             if cluster:
                 _restore(cluster, options.file)
-    advice = "Calls since that backup are unknown here: see docs/how-to/audit.md before agents resume."
+    advice = "Calls since that backup are unknown here: see docs/how-to/backups.md before agents resume."
     print(f"Restored {options.file}. {advice}")
     return 0
 

@@ -1,4 +1,4 @@
-"""The examples in the two pages, run as they are written."""
+"""The examples in the proxy's pages, run as they are written."""
 
 import json
 import os
@@ -10,12 +10,12 @@ import sys
 import pytest
 
 from tests.client.proxy.claude import PROGRAM, Claude
-from tests.client.proxy.rig import ACRFENCE
+from tests.client.proxy.rig import ACRFENCE, SESSIONLESS
 from tests.support.server import ROOT, environment
 
 
 def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / "how-to" / page).read_text(), re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture
@@ -35,10 +35,17 @@ def commands(rig, tmp_path):
 
 
 def test_the_mcp_example_prints_what_it_says(rig, commands):
-    code = example("mcp.md", "python")
+    code = example("how-to/mcp.md", "python")
     variables = environment(PATH=commands, **rig.settings)
     run = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True, timeout=180)
     assert run.stdout.splitlines() == re.findall(r"  # (.*)", code), run.stderr
+    assert rig.paid() == ["Bob"]
+
+
+def test_the_position_example_makes_a_forgotten_call_a_replay(rig):
+    wire, meta = rig.wire(), SESSIONLESS | json.loads(example("reference/proxy.md", "json"))
+    replies = [wire.call("transfer", {"to": "Bob", "amount": 500}, _meta=meta) for _ in range(2)]
+    assert [reply["result"]["_meta"]["acrfence/answer"]["verdict"] for reply in replies] == ["execute", "replay"]
     assert rig.paid() == ["Bob"]
 
 
@@ -48,7 +55,7 @@ def test_the_claude_code_example_makes_a_rewind_pay_once_and_tells_the_model(rig
 
     with Claude(tmp_path / "claude") as claude:
         claude.environment |= {"PATH": commands, "PYTHONPATH": str(ROOT / "client"), **rig.settings}
-        script = example("claude-code.md", "sh")
+        script = example("how-to/claude-code.md", "sh")
         subprocess.run(["/bin/sh", "-ec", script], env=claude.environment, cwd=claude.project, check=True, timeout=180)
         [project] = json.loads((claude.home / ".claude" / ".claude.json").read_text())["projects"].values()
         added = project["mcpServers"]["bank"]

@@ -212,6 +212,15 @@ test("a private argument never leaves, and comes back in a replay", async (t) =>
   );
 });
 
+test("a private argument that a result quotes in HTML never leaves", async (t) => {
+  const link = await relay(t);
+  const fence = (await World.create()).fence({ url: link.url, digestKey: "k".repeat(32) });
+  const page = "<p>O&#39;Quill &amp; Sons, O&#x27;Quill &amp; Sons, O'Quill &amp; Sons</p>";
+  const file = fence.tool("file", () => page, { private: ["name"] });
+  for (const _ of [1, 2]) assert.equal(await step(fence, () => file({ name: "O'Quill & Sons" })), page);
+  assert.doesNotMatch(JSON.stringify(link.sent), /Quill/);
+});
+
 test("a call needs a thread that is open, unless it only reads", async () => {
   const fence = (await World.create()).fence();
   const { pay, paid } = bank(fence);

@@ -78,7 +78,7 @@ function leaves(value: Json): Json[] {
   return typeof value !== "boolean" && String(value).length >= SOUGHT_CHARACTERS ? [value] : [];
 }
 
-/** How a value may look once a tool has quoted it: as it is, or under up to two layers of JSON's or a URL's escapes. */
+/** How a value may look once a tool has quoted it: as it is, or under up to two layers of JSON, URL or HTML escapes. */
 function spellings(leaf: Json): Json[] {
   const escaped = (text: string) => [
     text,
@@ -86,8 +86,16 @@ function spellings(leaf: Json): Json[] {
     canonical(text).slice(1, -1),
     encodeURIComponent(text.toWellFormed()),
     new URLSearchParams({ "": text }).toString().slice(1),
+    ...inHtml(text),
   ];
   return [...new Set([leaf, ...escaped(String(leaf)).flatMap(escaped)])];
+}
+
+/** Libraries agree on how to escape the markup, but not the quotes. */
+function inHtml(text: string): string[] {
+  const markup = text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+  const quoted = markup.replaceAll('"', "&quot;");
+  return [markup, quoted, quoted.replaceAll("'", "&#39;"), quoted.replaceAll("'", "&#x27;")];
 }
 
 /** ASCII JSON with keys sorted by code point, and each number as a fraction in lowest terms. */

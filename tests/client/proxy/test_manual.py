@@ -43,9 +43,9 @@ def test_the_mcp_example_prints_what_it_says(rig, commands):
 
 
 def test_the_position_example_makes_a_forgotten_call_a_replay(rig):
-    wire, meta = rig.wire(), SESSIONLESS | json.loads(example("reference/proxy.md", "json"))
+    wire, meta = rig.wire(server=["--", *rig.bank]), SESSIONLESS | json.loads(example("reference/proxy.md", "json"))
     replies = [wire.call("transfer", {"to": "Bob", "amount": 500}, _meta=meta) for _ in range(2)]
-    assert [reply["result"]["_meta"]["acrfence/answer"]["verdict"] for reply in replies] == ["execute", "replay"]
+    assert [reply["_meta"]["acrfence/answer"]["verdict"] for reply in replies] == ["execute", "replay"]
     assert rig.paid() == ["Bob"]
 
 

@@ -15,12 +15,12 @@ from fence.core.learning import rule_warnings
 from fence.core.policy import Limit, Policy, limits_of
 from fence.db.scope import acting_for
 from fence.ledger.entries import payloads
-from fence.models import Charge, Effect, Fill, Pause, SeenTool, Thread, Uncounted
+from fence.models import Charge, Effect, Fill, Pause, Thread, Uncounted
+from fence.queries import tools
 from fence.queries.setup import agent_names
 from fence.store import charges
 
 SHOWN = 10  # scopes of one limit
-_NOT_LEARNT_YET = 1_000  # effects. A worker adds a tool to the list some seconds after its first call.
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,7 @@ def pauses_over(tenant_id: UUID, agent_id: UUID, tool: str) -> list[Pause]:
 
 def warnings_about(pause: Pause) -> list[str]:
     """A pause with a slip in its tool's name would stop nothing."""
-    learnt = SeenTool.objects.of(pause.tenant_id).values_list("name", flat=True)
-    newest = Effect.objects.of(pause.tenant_id).order_by("-id").values_list("tool", flat=True)[:_NOT_LEARNT_YET]
-    return list(rule_warnings.unmatched(pause.tool, {*learnt, *newest})) if pause.tool else []
+    return list(rule_warnings.unmatched(pause.tool, tools.called(pause.tenant_id))) if pause.tool else []
 
 
 def usage(tenant_id: UUID, policy: Policy, tool: str = "", most: int = SHOWN) -> list[Usage]:

@@ -23,9 +23,16 @@ class RuleWarning(NamedTuple):
 
 
 def warnings(
-    policy: Policy, seen: Mapping[str, ToolUsage], agents: Collection[str], fields_of: Callable[[str], Iterable[str]]
+    policy: Policy,
+    called: Collection[str],
+    seen: Mapping[str, ToolUsage],
+    agents: Collection[str],
+    fields_of: Callable[[str], Iterable[str]],
 ) -> Iterator[RuleWarning]:
-    """`seen` has every tool that the tenant has called. `fields_of` gives the field paths that a condition reads."""
+    """`called` names the tenant's tools, and `seen` has those of them whose calls have been learnt from.
+
+    `fields_of` gives the field paths that a condition reads.
+    """
     for place, rules in policy.entries():
         entry = place[-1]
         if place[0] == "agents" and not any(applies_to(place[1], agent) for agent in agents):
@@ -34,6 +41,7 @@ def warnings(
         named += ((setting, path) for setting in CONDITIONS if setting in rules for path in fields_of(rules[setting]))
         for limit in limits_of(entry, rules):
             named += (("limits", path) for path in (limit.sum, field_of(limit)) if path)
+        yield from (RuleWarning(entry, text) for text in unmatched(entry, called))
         yield from (RuleWarning(entry, text) for text in _about_entry(entry, dict.fromkeys(named), seen))
 
 
@@ -47,7 +55,6 @@ def _about_entry(entry: str, named: Collection[tuple[str, str]], seen: Mapping[s
     """`named` holds (setting, field path) for each field that the entry names."""
     usages = [usage for tool, usage in seen.items() if applies_to(entry, tool)]
     if not usages:
-        yield from unmatched(entry, seen)
         return
     for setting, pattern in named:
         if setting in (*CONDITIONS, "limits") and any(usage.keeps_private(pattern) for usage in usages):

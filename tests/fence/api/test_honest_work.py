@@ -345,3 +345,9 @@ def test_raw_json_gets_the_findings_about_dead_rules_as_warnings(owner):
         "`refund` matches no tool that has been called.",
     ]
     assert owner.send("PUT", "/policy", saved | {"tools": {}}).ok()["warnings"] == []
+
+
+def test_a_policy_for_a_tool_that_has_only_just_been_called_gets_no_warning(owner, agent):
+    agent.do("refund", {"order_id": "A-1"})
+
+    assert owner.policy(refund={"unique_by": ["order_id"]})["warnings"] == []

@@ -1,4 +1,7 @@
-"""Pays each person named on the command line: python payroll.py JOB NAME=AMOUNT... [--crash | --timeout]"""
+"""Pays each person named on the command line: python payroll.py JOB NAME=AMOUNT... [--crash]
+
+A name with no amount asks how much that person has had.
+"""
 
 import json
 import sys
@@ -19,19 +22,25 @@ def transfer(to: str, amount: int, idempotency_key: str) -> str:
         if idempotency_key not in books.read():
             print(to, amount, idempotency_key, file=books)
             print(f"The bank pays {to} {amount}.")
-    if "--timeout" in words:
-        sys.exit("The bank's answer was lost.")
     return f"{to} has been paid."
+
+
+@fence.tool
+def total(to: str) -> str:
+    """Looks at the bank's books."""
+    lines = [line.split() for line in Path("bank.txt").read_text().splitlines()]
+    return f"{to} has had {sum(int(amount) for name, amount, _ in lines if name == to)}."
 
 
 saved = Path(f"{job}.json")
 checkpoint = json.loads(saved.read_text()) if saved.exists() else {"done": 0, "receipts": []}
 
-payments = [word.split("=") for word in words if "=" in word]
-for to, amount in payments[checkpoint["done"] :]:
+steps = [word.partition("=") for word in words if word != "--crash"]
+for to, _, amount in steps[checkpoint["done"] :]:
     with fence.thread(job, receipts=checkpoint["receipts"]) as thread:
         try:
-            print(transfer(to, int(amount), idempotency_key=str(uuid4())))  # A model writes a new key each time.
+            # A model writes a new key each time.
+            print(transfer(to, int(amount), idempotency_key=str(uuid4())) if amount else total(to))
         except Stopped as stopped:
             sys.exit(f"Stopped ({stopped.reason}). {stopped.for_user}\n{stopped.review_url}")
     if "--crash" in words:

@@ -36,7 +36,7 @@ class SlackFailed(Exception):
 class Slack(WebClient):
     """The library's own transport would follow redirects, take a proxy from the environment and reach any address."""
 
-    def api_call(self, api_method: str, **request: Any) -> SlackResponse:  # type: ignore[override]
+    def api_call(self, api_method: str, **request: Any) -> SlackResponse:
         if connection.in_atomic_block:
             raise RuntimeError("Slack must not be called inside a transaction.")
         connection.close()  # back to the pool while Slack takes its time

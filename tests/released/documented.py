@@ -4,11 +4,14 @@ import re
 
 # For contributors, so it promises users nothing.
 _NOT_FOR_USERS = {"architecture.md"}
+# A list such as "`GET` on `/tenant`, `/agents` and `/pauses`" shows the API's routes, and no pages.
+_API_ADDRESSES = re.compile(r"`[A-Z]+` on (`/[^`]*`(, | and )?)+")
 
 
 def narrowed(description, checkout):
     pages = [checkout / "README.md", *(checkout / "docs").rglob("*.md"), *(checkout / "examples").rglob("*.md")]
     text = "\n".join(page.read_text() for page in pages if page.name not in _NOT_FOR_USERS)
+    text = _API_ADDRESSES.sub("", text)
     code = "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))
     return {
         kind: {name: details for name, details in names.items() if _is_shown(kind, name, code)}

@@ -2,26 +2,18 @@
 
 import contextlib
 import json
-import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import acrfence
-import acrfence_site
 from acrfence._cli.admin import Admin
 from acrfence_site.config.errors import SetupError
 from acrfence_site.demo.wire import Document
-from acrfence_site.runtime import lifetime
-
-_SERVER = [sys.executable, "-P", "-m", "acrfence_site"]
-_START_SECONDS = 180
-_STOP_SECONDS = 30
+from acrfence_site.local import temporary
 
 
 class Stage:
@@ -30,9 +22,9 @@ class Stage:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as self._cleanup:
             self.directory = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="acrfence-demo-")))
-            self.data_dir, self.log = self.directory / "fence", self.directory / "fence.log"
-            self._environment = _environment()
-            self._start_fence()
+            self._environment = temporary.environment(acrfence)
+            self._fence = self._cleanup.enter_context(temporary.TemporaryServer(self.directory, self._environment))
+            self.url, self.data_dir, self.log = self._fence.url, self._fence.data_dir, self._fence.log
             self._books = self.directory / "books.jsonl"
             self._books.touch()
             self._validator = self._start_service("validator")
@@ -44,11 +36,7 @@ class Stage:
         self._cleanup.close()
 
     def await_fence(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while "is ready at" not in self.log.read_text():
-            if self._fence.poll() is not None or time.monotonic() > deadline:
-                raise SetupError(f"The fence did not start:\n{self.log.read_text()[-2000:]}")
-            time.sleep(0.1)
+        self._fence.wait()
         self.admin_token: str = json.loads(self.command("tenant", "create", "demo"))["admin_token"]
         try:
             admin = Admin(self.url, self.admin_token)
@@ -64,7 +52,7 @@ class Stage:
 
     def command(self, *words: str) -> str:
         """The output of an `acrfence-server` command on this fence."""
-        line = [*_SERVER, *words, "--data-dir", str(self.data_dir)]
+        line = [sys.executable, "-P", "-m", "acrfence_site", *words, "--data-dir", str(self.data_dir)]
         done = subprocess.run(line, env=self._environment, capture_output=True, text=True)
         if done.returncode:
             raise SetupError(f"`{' '.join(words)}` failed:\n{done.stderr[-2000:]}")
@@ -100,26 +88,9 @@ class Stage:
         whole_lines = self._books.read_text().split("\n")[:-1]
         return [entry for entry in map(json.loads, whole_lines) if entry["account"] == job]
 
-    def _start_fence(self) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        self.url = f"http://127.0.0.1:{port}"
-        with self.log.open("w") as log:
-            self._fence = subprocess.Popen(
-                [*_SERVER, "up", "--data-dir", str(self.data_dir), "--port", str(port), "--web-processes", "1"],
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                preexec_fn=lambda: lifetime.signal_when_orphaned(signal.SIGTERM),
-            )
-        self._cleanup.callback(_stop, self._fence)
-
     def _start_service(self, *words: str) -> str:
         service = self._cleanup.enter_context(self._module("services", list(words), {}))
-        self._cleanup.callback(_stop, service)
+        self._cleanup.callback(temporary.stop, service)
         port = service.stdout.readline().strip() if service.stdout else ""
         if not port:
             raise SetupError(f"The {words[0]} did not start.")
@@ -134,20 +105,3 @@ class Stage:
             text=True,
             start_new_session=True,
         )
-
-
-def _environment() -> dict[str, str]:
-    """None of the user's settings, so that the demo cannot touch a real database or fence."""
-    settings = ("ACRFENCE_", "DATABASE_URL", "DJANGO_")
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
-    roots = [str(Path(package.__path__[0]).parent) for package in (acrfence_site, acrfence)]
-    return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [*roots, variables.get("PYTHONPATH")]))}
-
-
-def _stop(process: "subprocess.Popen[Any]") -> None:
-    process.terminate()
-    try:
-        process.wait(_STOP_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()

@@ -8,7 +8,8 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from types import ModuleType
+from typing import Any, Self
 
 import acrfence_site
 from acrfence_site.config.errors import SetupError
@@ -18,12 +19,24 @@ _START_SECONDS = 180
 _STOP_SECONDS = 30
 
 
-def environment() -> dict[str, str]:
-    """This process's variables with none of the user's settings, so that no real database or fence is touched."""
+def environment(*packages: ModuleType) -> dict[str, str]:
+    """This process's variables with none of the user's settings, so that no real database or fence is touched.
+
+    A child process imports the server, and these further packages, from where this process does.
+    """
     settings = ("ACRFENCE_", "DATABASE_URL", "DJANGO_")
     variables = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
-    root = str(Path(acrfence_site.__path__[0]).parent)
-    return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [root, variables.get("PYTHONPATH")]))}
+    roots = [str(Path(package.__path__[0]).parent) for package in (acrfence_site, *packages)]
+    return variables | {"PYTHONPATH": os.pathsep.join(filter(None, [*roots, variables.get("PYTHONPATH")]))}
+
+
+def stop(process: "subprocess.Popen[Any]") -> None:
+    process.terminate()
+    try:
+        process.wait(_STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
 class TemporaryServer:
@@ -51,12 +64,7 @@ class TemporaryServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.terminate()
-        try:
-            self._process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        stop(self._process)
 
     def wait(self) -> None:
         deadline = time.monotonic() + _START_SECONDS

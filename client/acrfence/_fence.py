@@ -211,7 +211,7 @@ class Fence:
 
     def acknowledge(self, error: AlreadyDone | ResultUnavailable) -> None:
         """`thread.acknowledge`, for code that has no `Thread` in hand: a graph's node, or the inside of a tool."""
-        if (scope := self._threads.current.get()) is None or scope.ended:
+        if (scope := self._threads.live) is None:
             raise NoThread("acknowledge() belongs inside the fence.thread block, node or tool that will call again.")
         scope.acknowledge(error)
 

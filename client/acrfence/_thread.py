@@ -189,9 +189,14 @@ class Threads(Tools):
             scope.ended = True
             self.current.reset(token)
 
-    def take_permit(self, tool: str) -> bool:
+    @property
+    def live(self) -> Scope | None:
+        """The running code's scope, unless it has none or that has ended."""
         scope = self.current.get()
-        return scope is not None and not scope.ended and scope.take_permit(tool)
+        return scope if scope and not scope.ended else None
+
+    def take_permit(self, tool: str) -> bool:
+        return (scope := self.live) is not None and scope.take_permit(tool)
 
     def scope(self, tool: str) -> Scope:
         scope = self.current.get()
@@ -313,7 +318,7 @@ class Thread:
     def __enter__(self) -> Self:
         if self._token is not None:
             raise RuntimeError("A thread is entered once. Call fence.thread(...) again, with the saved receipts.")
-        if (outer := self._threads.current.get()) and not outer.ended:
+        if outer := self._threads.live:
             self._scope.prefix = outer.prefix
             if outer.prefix and self.request is None:  # A subagent answers its parent's request.
                 self.request = outer.thread._position().get("request")

@@ -21,7 +21,7 @@ class Adapter(Options):
             return frame.scope.thread.name
         if name is not None:
             return check_name("thread", str(name))
-        if (scope := self.fence._threads.current.get()) and not scope.ended:
+        if scope := self.fence._threads.live:
             return scope.thread.name
         raise NoThread(f"The call was not run, because its conversation has no name. {advice}".strip())
 

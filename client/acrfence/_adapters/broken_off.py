@@ -49,7 +49,7 @@ def forget(thread: Hashable, marks: Iterable[str]) -> None:
 def unfinished(thread: Hashable, stored: Transcript, keeps_requests: bool) -> list[str]:
     """The marks of earlier requests' calls that this history lacks, although nothing shows that it was rewound.
 
-    Where an exception loses the request too, that looks the same as an edit, and counts as none.
+    Some frameworks also lose the request's message when a tool raises. That looks like an edit, but is taken for none.
     """
     with _lock:
         requests = {call.request for call in _started.get(thread, {}).values()}

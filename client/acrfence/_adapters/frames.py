@@ -70,10 +70,11 @@ class CallFrame:
     @classmethod
     def around(cls, fence: Fence) -> "CallFrame | None":
         """The frame of the running code, be it an adapter's or a decorated tool's. Fences with one key share it."""
-        frame, scope = _frame.get(), fence._threads.current.get()
+        frame, scope = _frame.get(), fence._threads.live
         if frame and (frame.scope.ended or _agent(frame.fence) != _agent(fence)):
             frame = None
-        if scope and not scope.ended and len(scope.prefix) > (len(frame.scope.prefix) if frame else 0):
+        frame_depth = len(frame.scope.prefix) if frame else 0
+        if scope and len(scope.prefix) > frame_depth:  # The innermost call is a decorated tool's.
             return cls(fence, scope, frame.place if frame else "")
         return frame
 

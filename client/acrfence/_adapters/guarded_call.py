@@ -43,7 +43,10 @@ class ErrorResult(StandIn):
 
 
 def not_performed(error: BaseException | None) -> bool:
-    """Whether this is, or was raised from, a `NotPerformed`. True only once, since an outer tool may have acted."""
+    """Whether this is, or was raised from, a `NotPerformed`.
+
+    True only the first time. The same exception may go on through an outer tool, which may have acted.
+    """
     while error is not None and not isinstance(error, NotPerformed):
         error = error.__cause__
     if error is None or error._reported:
@@ -91,7 +94,9 @@ class GuardedCall:
         if written and not outer:
             self._mark = history.mark(self._view.text, written)
             inner = history.within(self._mark)
-        self._inner_mark, self._on_repeat = inner if self._exempt else None, self._options.on_repeat
+        # An exempt call has no effect for the fence to find by its mark, so the calls inside it are marked instead.
+        self._inner_mark = inner if self._exempt else None
+        self._on_repeat = self._options.on_repeat
         self._frame = self._open_frame()
         self._effects: list[str] = []
         self.verdict: Verdict | None = None
@@ -109,11 +114,11 @@ class GuardedCall:
 
     @property
     def added(self) -> list[str]:
-        return [receipt for receipt in self._after if receipt not in self._held]
+        return notes.changes(self._held, self._after)[0]
 
     @property
     def dropped(self) -> list[str]:
-        return [receipt for receipt in self._held if receipt not in self._after]
+        return notes.changes(self._held, self._after)[1]
 
     @property
     def held(self) -> list[str]:
@@ -209,7 +214,8 @@ class GuardedCall:
     def _admit(self) -> Steps[None]:
         if self._exempt:
             return
-        call, patience, self.verdict = self._call(), self._options.fence._patience(), None
+        call, patience = self._call(), self._options.fence._patience()
+        self.verdict = None  # If the fence now refuses, an earlier verdict must not be taken for this one.
         try:
             self.verdict = yield from admitting.admit(self._client, call, hold_timeout=patience)
         except Held as held:
@@ -283,20 +289,19 @@ class GuardedCall:
         inner = self._frame.close()
         after = inner if returned else self._presented
         verdict = self.verdict
-        if (
-            verdict
-            and verdict.receipt
-            and (returned or (verdict.outcome in ("failed", "unknown") and not verdict.abandoned))
-        ):
+        ended_in_error = verdict and verdict.outcome in ("failed", "unknown") and not verdict.abandoned
+        if verdict and verdict.receipt and (returned or ended_in_error):
             after = verdict.receipts_after(after)
             self._effects = list(verdict.effects)
-        self._effects += self._frame.effects if returned else []
+        if returned:
+            self._effects += self._frame.effects
         if after != self._presented:
             self._after = after
         if self._outer:
             self._outer.covers.update(dict.fromkeys(self.added, self.dropped))
             self._outer.take_effects(self._effects if returned else ())
-            self._outer.noted += [self._noted()] if self._effects else []
+            if self._effects:
+                self._outer.noted.append(self._noted())
         elif self._mark and ((verdict and verdict.effect) or self._frame.effects or self.raised):
             if returned:
                 broken_off.forget(self._turn._key, self._view.unfinished)
@@ -337,10 +342,9 @@ class GuardedCall:
         )
 
     def _model_insists(self, held: Held) -> bool:
-        shown = f"{SHOWN}{held.review}:"
-        return held.may_fork and any(
-            each.startswith(shown) and each != shown + self._path[-1][0] for each in self._held
-        )
+        """Whether the model was shown this hold in an earlier turn, and has made the call again."""
+        shown, this_turn = f"{SHOWN}{held.review}:", self._path[-1][0]
+        return held.may_fork and any(each.startswith(shown) and each != shown + this_turn for each in self._held)
 
     def _admitted(self) -> Verdict:
         if self.verdict is None:

@@ -36,8 +36,11 @@ class MissedCall:
     def of(cls, missed: MissedEffect, number: int, author: str, under: Request | None = None) -> "MissedCall":
         verdict, ok = missed.verdict, missed.state == "committed"
         call = ToolCall(caught_id(missed.effect), missed.tool, _plain(missed.arguments))
-        request, names = missed.request or "", (short_digest(call.id), short_digest(call.arguments), call.tool)
-        noted = NotedCall((missed.effect,), *names, number, request, "", author, caught_up=True)
+        request = missed.request or ""
+        noted = NotedCall(
+            (missed.effect,), id=short_digest(call.id), arguments=short_digest(call.arguments), tool=call.tool,
+            number=number, request=request, author=author, caught_up=True,
+        )  # fmt: skip
         note = notes.note([], calls=[noted]) | {"effect": missed.effect, "replayed": True, "caught_up": True}
         stored = exact_json.dumps(verdict.result).decode() if missed.notice is None else None
         message = missed.notice or _NOT_SHOWN.format(tool=call.tool)
@@ -74,7 +77,7 @@ def kept_in(found: Iterable[Note], author: str) -> list[MissedCall]:
 
 
 def request_in(history: Transcript, name: str, current: str) -> Request | None:
-    """The request that is being answered is always there, though an agent may have been given it in other words."""
+    """The request of this name. The `current` one is found even if the history has its message in other words."""
     found = (each for each in reversed(history.requests) if each.name == name and each.ends)
     return next(found, history.request if name == current else None)
 
@@ -91,12 +94,16 @@ def put_back(
     messages: Sequence[Any], history: Transcript, missed: Iterable[MissedCall], show: Show, current: str
 ) -> list[Any]:
     """Each call goes under its own request. After a later message, the model would take it for that one's answer."""
-    present, added = {each.call.id for each in history.calls}, dict[int, list[Any]]()
+    present = {each.call.id for each in history.calls}
+    added: dict[int, list[Any]] = {}  # by the index of the message that they follow, or -1 if there is none
     for call in missed:
         if call.call.id not in present and (request := request_in(history, call.request, current)):
             ends = request.ends or [len(messages) - 1]
             added.setdefault(ends[min(call.after, len(ends) - 1)], []).extend(show(call))
-    return [*added.get(-1, ()), *(each for at, one in enumerate(messages) for each in (one, *added.get(at, ())))]
+    merged = added.get(-1, [])
+    for at, message in enumerate(messages):
+        merged += [message, *added.get(at, ())]
+    return merged
 
 
 def _plain(value: Any) -> Any:

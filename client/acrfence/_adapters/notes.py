@@ -60,7 +60,8 @@ class View(_Record):
     hidden: tuple[str, ...] = ()
     summarised: bool = False
     unreceived: tuple[str, ...] = ()
-    # The effects of an earlier delivery of this request's message, which are all that is kept of `unreceived`.
+    # The effects of an earlier delivery of this request's message. They are sent with `unreceived`, but unlike those
+    # they still count in later turns.
     waived: tuple[str, ...] = ()
     # The provider holds a part of the conversation for which there are no receipts.
     blind: bool = False
@@ -104,6 +105,11 @@ class NotedCall(_Record):
 
 def presentable(held: Iterable[str]) -> list[str]:
     return [receipt for receipt in held if not receipt.startswith(SHOWN)]
+
+
+def changes(before: Sequence[str], after: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The receipts that were added, and those that were dropped."""
+    return [each for each in after if each not in before], [each for each in before if each not in after]
 
 
 def note(

@@ -61,8 +61,8 @@ class Options:
 
     @property
     def on_repeat(self) -> OnRepeat | None:
-        scope = self.fence._threads.current.get()
-        return self._on_repeat or (scope.thread._on_repeat if scope and not scope.ended else None)
+        scope = self.fence._threads.live
+        return self._on_repeat or (scope.thread._on_repeat if scope else None)
 
     def refuse_unless_read_only(self, name: str, problem: str, remedy: str) -> None:
         """For a way to act that the fence cannot stand in front of."""

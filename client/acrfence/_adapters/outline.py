@@ -86,20 +86,23 @@ def sight(outline: Outline) -> Sight:
     previous = outline.get("previous") or Previous(request="", turn=0, dropped=(), redelivered=())
     answered_since = _effects(each for each in records if each["turn"] >= previous["turn"])
 
-    # The receipt that is held goes on standing for a dropped effect until the fence has issued a newer one.
+    # The agent still holds a receipt that covers the dropped effects, until a later call gets it a new one. Until
+    # then each turn must list them again, or the fence would take a repeat of one for deliberate, and run it.
     dropped = [] if answered_since else list(previous["dropped"])
     if outline.get("starts_over"):
         gone = _unmatched(records, in_stored)
         cut_at = min((each["turn"] for each in gone if each["request"] == request), default=None)
         dropped += _effects(each for each in gone if cut_at is not None and each["turn"] >= cut_at)
 
-    # A model that was broken off sees its calls, and goes on from them. Code always starts again from its first.
+    # When a message is delivered again, its earlier calls will be made again if the model had finished its answer,
+    # or if code made them. A model that was broken off sees its calls in the history, and goes on after them.
     again = (each for each in records if each["request"] == outline.get("redelivered"))
     redelivered = _effects(each for each in again if outline.get("finished") or each.get("by") == "code")
     if not redelivered and previous["request"] == request:
         redelivered = [each for each in previous["redelivered"] if each not in answered_since]
 
-    # In an earlier request, a filter or a summary may take a call away. Only the stored history must not lose it.
+    # A call of this request is hidden if the model's input lacks it. For an earlier request that is ordinary
+    # trimming, so such a call counts as lost only if the stored history lacks it too.
     intact = set(outline.get("intact", ()))
     unseen = (each for each in _unmatched(records, _answered(in_shown, shown)) if each["request"] == request)
     hidden = [each for each in _effects(unseen) if each not in dropped]
@@ -152,7 +155,7 @@ def _marks(
 ) -> dict[str | None, list[str]]:
     """The marks of the calls that have no record, by the result that the model has seen.
 
-    The newest record's receipt stands for all that the fence was told before it, so earlier turns are left out.
+    Turns before the newest record are left out: their marks were sent with that call, and its receipt covers them.
     """
     newest = max((stored[at]["turn"] for at in recorded), default=0)
     bare = [call for at, call in enumerate(stored) if call["turn"] >= newest and at not in recorded]
@@ -171,7 +174,7 @@ def _answered(pairs: dict[int, int], calls: Sequence[Call]) -> dict[int, int]:
 def _unmatched(records: Sequence[Record], pairs: dict[int, int]) -> list[Record]:
     """This model's records whose effects no paired call stands for. A replay or a notice stands for its effect too.
 
-    Only the newest word on an effect counts. A model that sees a timeout, but not the replay after it, would pay again.
+    Only an effect's newest record counts. A model that sees a timeout, but not the replay after it, would pay again.
     """
     newest = {effect: at for at, each in enumerate(records) if "by" not in each for effect in each["effects"]}
     there = {effect for at in pairs for effect in records[at]["effects"] if at >= newest.get(effect, 0)}

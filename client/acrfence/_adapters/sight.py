@@ -7,9 +7,7 @@ from acrfence._adapters.history import ModelMessage, UserMessage, within
 from acrfence._adapters.notes import NotedCall, View, view_in
 from acrfence._adapters.options import Options
 from acrfence._adapters.transcript import Transcript, WrittenCall
-
-# The most that the fence takes in each list of a position.
-_LISTED = 1_000
+from acrfence._protocol.request_bodies import LIST_ITEMS
 
 
 def view_of(
@@ -51,14 +49,14 @@ def view_of(
         request.name,
         request.text,
         request.message,
-        seen=tuple(seen["seen"][-_LISTED:]),
-        failed=tuple(seen["failed"][-_LISTED:]),
-        unfinished=tuple(seen["unfinished"][-_LISTED:]),
-        dropped=tuple(seen["dropped"][-_LISTED:]),
-        hidden=tuple(seen["hidden"][-_LISTED:]),
+        seen=tuple(seen["seen"][-LIST_ITEMS:]),
+        failed=tuple(seen["failed"][-LIST_ITEMS:]),
+        unfinished=tuple(seen["unfinished"][-LIST_ITEMS:]),
+        dropped=tuple(seen["dropped"][-LIST_ITEMS:]),
+        hidden=tuple(seen["hidden"][-LIST_ITEMS:]),
         summarised=seen["summarised"],
-        unreceived=tuple(seen["unreceived"][-_LISTED:]),
-        waived=tuple(seen["redelivered"][-_LISTED:]),
+        unreceived=tuple(seen["unreceived"][-LIST_ITEMS:]),
+        waived=tuple(seen["redelivered"][-LIST_ITEMS:]),
         blind=any(view.blind for view in stored.views),
     )
 
@@ -70,7 +68,7 @@ def intact(shown: Transcript) -> list[str]:
 def hidden_in(
     noted: Sequence[NotedCall], stored: Transcript, shown: Transcript, author: str, request: str | None = None
 ) -> list[str]:
-    """Only the `hidden` of a view. With no `request`, as for a subagent, all the noted calls count as one request's."""
+    """The effects of the noted calls that the model's input lacks. A subagent has no `request`: all its calls count."""
     records, calls = [_record(call, author) for call in noted], _shown_calls(stored, shown)
     if request is None:
         for each in (*records, *calls):
@@ -107,7 +105,7 @@ def _stored_call(options: Options, call: WrittenCall) -> outline.Call:
 
 
 def _shown_calls(stored: Transcript, shown: Transcript) -> list[outline.Call]:
-    """A model's input may lack the notes, so a tool's own "cancelled" is told from a placeholder by the stored one."""
+    """A result such as "cancelled" counts as a placeholder, unless the stored history has that text with a note."""
     real = {call.result.text for call in stored.calls if call.result and call.has_note}
     return [
         _call(call, answered=not call.unanswered or (call.result is not None and call.result.text in real))

@@ -92,7 +92,7 @@ class WrittenCall:
 
 
 class Transcript:
-    """A list of a framework's messages, or of items, read. `beside` are the notes that are kept outside it."""
+    """The requests, calls and notes in a list of messages or items. `beside` are notes that are kept outside it."""
 
     def __init__(self, messages: Sequence[Any], describe: Describe, beside: Iterable[Note | None] = ()) -> None:
         self.items = [
@@ -120,7 +120,7 @@ class Transcript:
 
     @property
     def receipts(self) -> list[str]:
-        """Those back to the newest note of a model message or a summary, which stands for all before it."""
+        """The receipts in hand. A model message's or a summary's note has all so far, so older notes are not read."""
         found: list[Note] = []
         results: list[Note] = []
         for _, item in reversed(self.items):
@@ -152,9 +152,12 @@ class Transcript:
         later: Request | None = None
         for request in reversed(self.requests[1:]):
             found = next((at for at in reversed(range(len(left))) if left[at].text == request.text), None)
-            request.name = "" if found is None else left[found].name
-            left = left if found is None else left[:found]
-            request.summarised |= later is not None and not later.name and later.place is not None
+            if found is None:
+                request.name = ""
+            else:
+                request.name, left = left[found].name, left[:found]
+            if later and not later.name and later.place is not None:  # The next user's message is really a summary.
+                request.summarised = True
             later = request
 
     def _read(self) -> None:
@@ -173,10 +176,12 @@ class Transcript:
             elif isinstance(item, Summary):
                 self._follow(item.note)
                 self.request.summarised = True
-                self.compacted = len(self.calls) if item.compacts else self.compacted
+                if item.compacts:
+                    self.compacted = len(self.calls)
             elif isinstance(item, ModelMessage):
                 self._follow(item.note)
-                turn += not isinstance(previous, ModelMessage)
+                if not isinstance(previous, ModelMessage):
+                    turn += 1
                 self.calls += [WrittenCall(call, self.request, turn, item.note is not None) for call in item.calls]
                 self.request.answered = True
             else:
@@ -188,7 +193,8 @@ class Transcript:
                 self.request.ends.append(place)
             if signed and isinstance(item, ModelMessage | Summary):
                 self.request.signed = True
-                self.request.ends += [] if isinstance(item, ModelMessage) and item.calls else [place]
+                if isinstance(item, Summary) or not item.calls:
+                    self.request.ends.append(place)
             previous, signed = item, False
 
     def _follow(self, note: Note | None) -> None:

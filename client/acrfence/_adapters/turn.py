@@ -82,9 +82,10 @@ class Turn(TurnState):
     def noticed(self) -> set[str]:
         """The tools whose schema needs `with_repeat` in this turn, because the model can see a notice about them."""
         shown = self._read(self.put_back(self._input)) if self._missed else self._shown
-        current = (self._stored.request.name, "")  # A summary in the user's role starts a request with no name.
-        first = next((at for at, call in enumerate(shown.calls) if call.request.name == current[0]), 0)
-        return noticed_tools(call for call in shown.calls[first:] if call.request.name in current)
+        current = self._stored.request.name
+        first = next((at for at, call in enumerate(shown.calls) if call.request.name == current), 0)
+        # A summary in the user's role starts a request with no name.
+        return noticed_tools(call for call in shown.calls[first:] if call.request.name in (current, ""))
 
     @property
     def is_nested(self) -> bool:
@@ -93,7 +94,7 @@ class Turn(TurnState):
 
     @property
     def revises(self) -> bool:
-        """Whether the model's input takes back something that the receipts say, so that `note` must not be lost."""
+        """Whether the receipts cover effects that the model cannot see. If so, the turn's `note` must not be lost."""
         return bool(self._view.dropped or self._view.hidden or self._view.unreceived)
 
     def catch_up(

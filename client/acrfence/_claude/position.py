@@ -96,8 +96,10 @@ def _request_names(prompts: list[Row], visible: int) -> list[str]:
 
 
 def _outline(branch: _Branch, prefix: str) -> Outline:
-    """Turns are numbered by rows. A receipt stands for what was known when its call's message began, so that row is
-    the call's turn. A call with no receipt has the row where the model learnt how it ended, which can be much later.
+    """The branch as an outline, in which a turn is the index of a row.
+
+    A call with a receipt has the row at which its message began, since the receipt covers only what was known then.
+    A call without one has the row at which the model learnt how it ended, which can be much later.
     """
     stored: list[Call] = []
     shown: list[Call] = []

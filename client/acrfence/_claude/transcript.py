@@ -90,11 +90,13 @@ class Transcript:
         working: set[str] = set()
         for row in sorted((*chain, *beside), key=lambda row: self._places[row["uuid"]]):
             working.difference_update(notified(row) if working else ())
-            steps = steps if working else []
+            if not working:
+                steps = []
             task = self._background_task(row)
             if task and not self._reported_elsewhere(task, chain):
                 step = {"turn": self._turn_answered_by(row)["uuid"], "call": "meanwhile"}
-                steps += [step] if step not in steps else []
+                if step not in steps:
+                    steps.append(step)
                 working.add(task)
         return steps[:_ALONGSIDE]
 

@@ -58,9 +58,10 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
             continue  # It never arrived, and has been withdrawn.
         if verdict.kind == "block":
             raise verdict.stopped()
-        kind, attempt = "analysing" if verdict.reason == "analysing" else verdict.kind, verdict.attempt
-        doubted = attempt["effect"] if attempt else verdict.reason == "outcome_unknown" and verdict.effect
-        if doubted and running_here(doubted):
+        kind = "analysing" if verdict.reason == "analysing" else verdict.kind
+        attempt = verdict.attempt
+        in_doubt = attempt or verdict.reason == "outcome_unknown"
+        if in_doubt and running_here(attempt["effect"] if attempt else verdict.effect):
             kind = "wait"  # Its lease lapsed while the fence was away. The next heartbeat takes the lease back.
         elif verdict.reason == "undoing" and verdict.review:
             if (yield from _undo_next(client, call, verdict.review)):
@@ -70,7 +71,7 @@ def _ask_until_admitted(client: Client, call: Call, hold_timeout: float, notes: 
             declared = verdict.declared if attempt["tool"] == call.tool else client.declarations.of(attempt["tool"])
             which, until = (attempt["effect"], attempt["number"]), time.monotonic() + client.wait_timeout
             if which in checked or not (yield from settle(client, attempt, declared, until, verdict.private)):
-                call = dataclasses.replace(call, checks=False)  # Asked so, the fence opens a review.
+                call = dataclasses.replace(call, checks=False)  # With no check to offer, the fence opens a review.
             checked.add(which)
             continue
         deadline = deadlines.setdefault(kind, time.monotonic() + limits[kind])

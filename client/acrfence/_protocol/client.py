@@ -266,7 +266,8 @@ class Client:
         verdict.success_unreported = outcome == "committed" and not details.get("lost_write")
         try:
             body = request_bodies.for_report(verdict, outcome, result, self._error_messages, **details)
-            if behind := self._background or self.lenient:
+            behind = self._background or self.lenient
+            if behind:
                 self._outbox.report_behind(thread, lease.effect, body, lease.receipt, end_lease)
             elif self._outbox.report(thread, lease.effect, body):
                 verdict.success_unreported = False

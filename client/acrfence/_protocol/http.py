@@ -73,7 +73,8 @@ class Http:
                 failure, asked_pause = self._failure(response.status, data), _retry_after(response)
             except FenceUnavailable as error:
                 failure = error
-            received = failure._received = received or _may_have_arrived(failure)
+            received = received or _may_have_arrived(failure)
+            failure._received = received
             # The first retry is immediate: most often the server had closed an idle connection.
             sleep = max(asked_pause, pause * random.uniform(0.5, 1))
             # One retry is always made, since a lost response may be a permit that only a retry can fetch.

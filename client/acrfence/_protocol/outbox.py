@@ -26,7 +26,7 @@ _log = logging.getLogger("acrfence")
 _RETRY_SECONDS = 2
 # Seconds before a message that the fence itself failed on is offered again.
 _REST_SECONDS = 60
-# Seconds that a call spends on other threads' messages, and that it leaves one to the process that is sending it.
+# Seconds that a call spends on other threads' messages. A message younger than this is left to its own sender.
 _FAVOUR_SECONDS = 1
 # A report above this size may be too much for the link, so its outcome can go ahead of its result.
 _LARGE_BYTES = 64 * 1024
@@ -95,7 +95,7 @@ class Outbox:
 
     def flush(self, thread: str, receipts: Iterable[str], retry_until: float) -> None:
         """Deliver what must come before a call in this thread, or raise. Then offer other threads' messages."""
-        for receipt in receipts if self._reporting else ():
+        for receipt in receipts:
             if reported := self._reporting.get(receipt):  # Perhaps under another name, in a copied conversation.
                 reported.wait()
         others = []
@@ -145,7 +145,7 @@ class Outbox:
     def _offer(
         self, entry: Entry, retry_until: float, *, timeout: float | None = None, outcome_first: bool = False
     ) -> bool:
-        """Try to deliver a spooled message. Returns False, having done nothing, if another thread is at it."""
+        """Try to deliver a spooled message. Returns False, having done nothing, if another thread is delivering it."""
         if self._busy.setdefault(entry, mine := threading.Event()) is not mine:
             return False
         try:

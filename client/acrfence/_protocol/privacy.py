@@ -14,7 +14,7 @@ from acrfence._values.exact_json import Json
 
 # The digit is the version of the form.
 _PREFIX = "private1:"
-_DIGEST = re.compile(rf"{_PREFIX}[0-9a-f]{{32}}")
+DIGEST = re.compile(rf"{_PREFIX}[0-9a-f]{{32}}")
 # Shorter text is not looked for in a result, where it would be found everywhere.
 _SOUGHT_CHARACTERS = 4
 
@@ -55,7 +55,7 @@ class Private:
         if isinstance(value, str):
             if value in self._values:
                 return self._values[value]
-            return _DIGEST.sub(lambda found: self._texts.get(found[0], found[0]), value)
+            return DIGEST.sub(lambda found: self._texts.get(found[0], found[0]), value)
         if isinstance(value, Mapping):
             return {self.restore(name): self.restore(item) for name, item in value.items()}
         return [self.restore(item) for item in value] if isinstance(value, list) else value
@@ -63,10 +63,6 @@ class Private:
 
 def digest(key: bytes, value: Json) -> str:
     return _PREFIX + hmac.new(key, _canonical(value).encode(), "sha256").hexdigest()[:32]
-
-
-def is_digest(value: Json) -> bool:
-    return isinstance(value, str) and _DIGEST.fullmatch(value) is not None
 
 
 def _canonical(value: Json) -> str:

@@ -11,7 +11,7 @@ UNSEEN = "unseen1:"
 # The caller got a success whose report had not reached the fence. Without this, a deliberate repeat on another machine
 # would look like a retry after an error.
 SUCCEEDED = "succeeded1:"
-# Saved state may also have the second of these, which means the same.
+# State that an earlier release saved has "overtaken1:" for the same thing.
 _UNSEEN_FORMS = (UNSEEN, "overtaken1:")
 
 
@@ -29,7 +29,7 @@ def succeeded(held: Iterable[str]) -> list[str]:
 
 
 def not_replaced(held: Iterable[str], presented: Iterable[str]) -> list[str]:
-    """What is still needed beside a new receipt. That stands for all that was presented, but not for what is unseen."""
+    """What to keep beside a new receipt, which replaces all that was presented apart from the UNSEEN entries."""
     replaced = set(presented)
     return [each for each in held if each not in replaced or each.startswith(_UNSEEN_FORMS)]
 

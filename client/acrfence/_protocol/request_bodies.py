@@ -29,7 +29,7 @@ _NAME_CHARACTERS = 256
 
 
 def position(call: Call, presented: Sequence[str]) -> dict[str, Json]:
-    """`presented` stand for the call's own receipts, which may be too many to send."""
+    """`presented` are sent in place of the call's own receipts, which are merged if they are too many."""
     view = {
         "request": call.request,
         "reader": call.reader,
@@ -178,7 +178,7 @@ def smaller(body: bytes) -> bytes | None:
         return None
     context = fields.pop("context", {})
     del fields["nonce"]
-    if len(context) <= 1:
+    if len(context) <= 1:  # It has only `process`, which every body has.
         if fields.pop("result", None) is None:
             return None
         if fields["outcome"] == "committed":

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from acrfence._errors import Blocked
-from acrfence._protocol.privacy import _DIGEST
+from acrfence._protocol.privacy import DIGEST
 from acrfence._values.exact_json import Json
 
 # What the fence shows in place of a secret, and of the end of a long value.
@@ -15,7 +15,7 @@ _MASK = re.compile(r"\[secret:[0-9a-f]{8}\]|\[cut by ACRFence\]")
 
 
 def has_digest(value: Json) -> bool:
-    return _DIGEST.search(repr(value)) is not None
+    return DIGEST.search(repr(value)) is not None
 
 
 def refuse(arguments: Mapping[str, Json], private: Collection[str]) -> None:

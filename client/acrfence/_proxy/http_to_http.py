@@ -43,7 +43,8 @@ class HttpToHttp:
 
         def ended(work: asyncio.Task[Reply | None]) -> None:
             stream.finish(work)
-            asyncio.get_running_loop().call_later(_RESUMABLE_SECONDS * stream.offered, self._streams.pop, key)
+            kept_for = _RESUMABLE_SECONDS if stream.offered else 0
+            asyncio.get_running_loop().call_later(kept_for, self._streams.pop, key)
 
         exchange = Exchange(call, stream.emit, http.headers, resumption=stream)
         self._tasks.start(self._router.handle(exchange)).add_done_callback(ended)
@@ -63,7 +64,8 @@ class HttpToHttp:
                 await http.start(response.status_code, headers_of(response))
                 tail = b""
                 async for chunk in response.aiter_bytes():
-                    self._server.tool_changes += _CHANGE in tail + chunk
+                    if _CHANGE in tail + chunk:  # The word may span two chunks.
+                        self._server.tool_changes += 1
                     tail = chunk[-len(_CHANGE) :]
                     await http.write(chunk)
         except UpstreamError as error:

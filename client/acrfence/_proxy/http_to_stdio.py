@@ -44,10 +44,12 @@ class _Session:
         """Stdio does not say which POST a message is about. A request or a log line is likely about the newest."""
         working = self.posts[-1] if self.posts else None
         related = message.is_request or message.method == "notifications/message"
-        outbox = (working or self.standing) if related else (self.standing or working)
-        (outbox.put_nowait if outbox else self._backlog.append)(message)
+        if outbox := (working or self.standing) if related else (self.standing or working):
+            outbox.put_nowait(message)
+        else:
+            self._backlog.append(message)
 
-    def catch_up(self) -> None:
+    def send_backlog(self) -> None:
         for _ in range(len(self._backlog)):
             self.emit(self._backlog.popleft())
 
@@ -107,7 +109,7 @@ class HttpToStdio:
         listens = http.takes_streams and (isinstance(parsed, list) or parsed.is_request)
         if listens:
             session.posts.append(outbox)
-            session.catch_up()
+            session.send_backlog()
         try:
             await http.respond(session.router, parsed, self._requests, outbox, _streamed, [(SESSION, session.id)])
         finally:
@@ -122,7 +124,7 @@ class HttpToStdio:
             raise HttpError(409, "The session already has a standing stream.")
         outbox = session.standing = Outbox()
         try:
-            session.catch_up()
+            session.send_backlog()
             await http.begin_stream([(SESSION, session.id)])
             await http.stream(outbox)
         finally:

@@ -15,7 +15,7 @@ from acrfence._values.exact_json import Json
 MESSAGE_BYTES = 128 * 1024 * 1024
 
 CALL = "tools/call"
-CANCELLED = "notifications/cancelled"
+CANCELLED, TOOLS_CHANGED = "notifications/cancelled", "notifications/tools/list_changed"
 VERSION = "io.modelcontextprotocol/protocolVersion"
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601

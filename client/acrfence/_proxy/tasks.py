@@ -51,7 +51,8 @@ class TaskWatch:
         task_id = identifier(request.params.get("taskId"))
         if own := self._own.get(task_id):
             if request.method in ("tasks/get", "tasks/result"):
-                return Reply(request.response(own[request.method == "tasks/result"]))
+                task, its_result = own
+                return Reply(request.response(task if request.method == "tasks/get" else its_result))
             return Reply(error(request.id, INVALID_PARAMS, "The task has already ended."))
         reply = await server.request(exchange)
         key = _key(server, exchange, task_id)

@@ -145,7 +145,8 @@ class HttpUpstream:
                 async with self.open("GET", {**exchange.headers, **session, **cursor.headers}) as response:
                     if final := await self._follow(response, cursor, exchange.emit, exchange.message.id):
                         return replace(head, message=final)
-            attempts *= cursor.last == before  # A new event starts the count again.
+            if cursor.last != before:  # A new event starts the count again.
+                attempts = 0
         raise ReplyLost("The server's stream ended before it answered.")
 
     async def _read_reply(self, response: httpx2.Response, exchange: Exchange) -> Reply:
@@ -171,13 +172,15 @@ class HttpUpstream:
         """Pass on a stream's messages until it ends or brings the reply."""
         async for event in httpx2.EventSource(response, max_event_size=messages.MESSAGE_BYTES):
             cursor.last = event.id or cursor.last
-            cursor.pause = cursor.pause if event.retry is None else event.retry / 1000
+            if event.retry is not None:
+                cursor.pause = event.retry / 1000
             if cursor.resumption and event.id and not event.data:
                 cursor.resumption.offer(event.retry)
             for message in messages.from_server(event.data.encode()) if event.event == "message" else []:
                 if message.method is None and message.id == request_id:
                     return message
-                self.tool_changes += message.method == "notifications/tools/list_changed"
+                if message.method == messages.TOOLS_CHANGED:
+                    self.tool_changes += 1
                 if message.method is not None:
                     emit(message)
         return None

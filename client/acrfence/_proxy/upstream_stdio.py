@@ -133,12 +133,12 @@ class StdioUpstream:
             pending.reply.set_exception(ReplyLost(why))
 
     def _pass_on(self, message: Message) -> None:
-        self.tool_changes += message.method == "notifications/tools/list_changed"
-        about = self._subject(message)
-        if self._unprompted:
-            (about.exchange.emit if about else self._unprompted)(message)
-        elif about:
-            about.exchange.emit(_restored(message, about.exchange.message))
+        if message.method == messages.TOOLS_CHANGED:
+            self.tool_changes += 1
+        if about := self._subject(message):
+            about.exchange.emit(message if self._unprompted else _restored(message, about.exchange.message))
+        elif self._unprompted:
+            self._unprompted(message)
 
     def _subject(self, message: Message) -> _Pending | None:
         if (token := message.params.get("progressToken")) is not None:

@@ -34,7 +34,7 @@ _EXPORTERS = (
 
 @dataclass(slots=True)
 class Write:
-    """It is lost until an answer comes."""
+    """One HTTP request that may change something. It counts as lost until an answer comes."""
 
     has_key: bool = False
     answer: Answer = "lost"
@@ -101,7 +101,9 @@ class Tally:
         return [answer for answer in self.answers() if answer != "refused"][-1:] == ["lost"]
 
     def _may_own(self, stray: Write) -> bool:
-        return stray.answer != "refused" if self.used_queue else stray.answer == "lost" and stray.is_over
+        if self.used_queue:  # A worker may have sent it for this tool.
+            return stray.answer != "refused"
+        return stray.answer == "lost" and stray.is_over
 
 
 running: set[Tally] = set()

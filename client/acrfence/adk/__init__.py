@@ -103,7 +103,7 @@ class FencePlugin(BasePlugin):  # type: ignore[misc,unused-ignore]
                 callback_context.state.update(recorded.state)
         if missed:
             # A callback cannot add events, so the note keeps the missed calls.
-            dropped = [receipt for receipt in held if receipt not in turn.receipts]
+            _, dropped = notes.changes(held, turn.receipts)
             note = turn.note(with_missed=True) | {"replaces": dropped, "replayed": True, "call": None}
             place.store[place.key("caught up")] = note
 
@@ -179,7 +179,7 @@ class _Call:
         result = await run(args=self.guarded.arguments, tool_context=self._context)
         if self._id in actions.requested_tool_confirmations or self._id in actions.requested_auth_configs:
             raise ErrorResult(result, performed=False)
-        if isinstance(result, dict) and any(result.get(key) for key in ("error", "isError", "is_error")):
+        if events.is_error(result):
             invalid = str(result.get("error")).startswith(f"Invoking `{tool.name}()` failed ")
             raise ErrorResult(result, performed=not (invalid and isinstance(tool, FunctionTool)))
         return result

@@ -41,9 +41,9 @@ def describe(message: Any) -> Iterator[Item]:
     for response in responses:
         if not response.name.startswith("adk_"):
             result = response.response or {}
-            failed = any(result.get(key) for key in ("error", "isError", "is_error"))
             text = next((each for each in result.values() if isinstance(each, str) and len(result) == 1), "")
-            yield ToolResult(response.id or "", not failed, text, found.get(response.id) if response.id else None)
+            note = found.get(response.id) if response.id else None
+            yield ToolResult(response.id or "", not is_error(result), text, note)
     if responses or not parts:
         return
     if content.role == "user" and (event is None or event.author == "user"):
@@ -68,6 +68,10 @@ def show(missed: MissedCall) -> list[Any]:
         types.Content(role="model", parts=[types.Part(function_call=asked, thought_signature=UNSIGNED.encode())]),
         types.Content(role="user", parts=[types.Part(function_response=answer)]),
     ]
+
+
+def is_error(result: Any) -> bool:
+    return isinstance(result, dict) and any(result.get(key) for key in ("error", "isError", "is_error"))
 
 
 def recorded(missed: MissedCall) -> Any:

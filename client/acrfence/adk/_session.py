@@ -52,10 +52,11 @@ class Place:
         self._adapter, self._context, self._session = adapter, context, context.session
         invocation, session = context.get_invocation_context(), context.session
         outer, self._branch = CallFrame.around(adapter.fence), invocation.branch or ""
-        outer_session, outer_branch, self._outer_key = (outer.place if outer else "").partition("\n")[0], "", ""
-        if outer and outer_session == session.id:
+        # `name` wrote the outer call's place. An AgentTool runs its agent in another session.
+        self.in_agent_tool = outer is not None and outer.place.partition("\n")[0] != session.id
+        outer_branch = self._outer_key = ""
+        if outer and not self.in_agent_tool:
             _, outer_branch, self._outer_key = outer.place.split("\n")
-        self.in_agent_tool = outer is not None and outer_session != session.id
         self.run = Run.of(session)
         self.author = f"{context.agent_name}\n{self._branch}\n{invocation.node_path or ''}"
         if outer and self.in_agent_tool:

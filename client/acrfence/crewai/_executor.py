@@ -66,7 +66,7 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 def _here() -> tuple[Adapter | None, Scope | None]:
     """The adapter whose fence has a block open here, and that block. With none open, the newest adapter."""
     for adapter in reversed(list(adapters.values())):
-        if (scope := adapter.fence._threads.current.get()) and not scope.ended:
+        if scope := adapter.fence._threads.live:
             return adapter, scope
     return next(reversed(adapters.values()), None), None
 

@@ -82,8 +82,7 @@ class ModelCall:
     def finish(self, answer: Sequence[Any], *, may_insert: bool) -> tuple[list[Any], list[tuple[str, Any]]]:
         """The messages to add to the state, and the other writes. `may_insert` is for a reducer that can reorder."""
         self._task.run.caught_up = True
-        added = [each for each in self._turn.receipts if each not in self._receipts]
-        dropped = [each for each in self._receipts if each not in self._turn.receipts]
+        added, dropped = notes.changes(self._receipts, self._turn.receipts)
         entries = self._task.new_entries(added, dropped, self._conversation.entries)
         old, new = self._old, [self._noted(each, entries) for each in self._turn.put_back(self._stored)]
         if [each.id for each in new[: len(old)]] == [each.id for each in old]:
@@ -105,7 +104,7 @@ class ModelCall:
         return self._task.path_below("")[:-1]
 
     def _noted(self, message: Any, entries: state.Entries) -> Any:
-        """The message with its label, if it is a missed call's result. One receipt stands for all, in the last."""
+        """The message with its label, if it is a missed call's result. The last such result has all the receipts."""
         missed = next((each for each in self._missed if each.call.id == message.id), None)
         if missed is None:
             return message

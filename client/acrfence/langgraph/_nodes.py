@@ -42,23 +42,13 @@ def in_node(adapter: Adapter) -> Iterator[Finish]:
     turn = conversation.turn([given] if given else conversation.messages, by_model=False)
     held = list(dict.fromkeys([*(outer.scope.receipts if outer else ()), *turn.receipts]))
     path = (*(outer.scope.prefix if outer else ()), *task.path_below(outer.place if outer else ""))
-    view = turn._view
-    frame = CallFrame.open(
-        adapter.fence,
-        thread,
-        notes.presentable(held),
-        path,
-        view,
-        task.namespace,
-        outer.mark if outer else None,
-        adapter.on_repeat,
-    )
+    view, mark, presented = turn._view, outer.mark if outer else None, notes.presentable(held)
+    frame = CallFrame.open(adapter.fence, thread, presented, path, view, task.namespace, mark, adapter.on_repeat)
 
     def finish(output: Any) -> Any:
-        after = frame.close()
-        if not (added := [receipt for receipt in after if receipt not in held]):
+        added, dropped = notes.changes(held, frame.close())
+        if not added:
             return output
-        dropped = [receipt for receipt in held if receipt not in after]
         if outer:
             outer.covers.update(dict.fromkeys(added, dropped))
             outer.unfinished.update(dict.fromkeys(added))
@@ -85,9 +75,7 @@ def in_task(fence: Fence) -> Iterator[Finish]:
     frame.scope.thread._complete, frame.scope.thread._on_hold = thread._complete, thread._on_hold
 
     def finish(result: Any) -> Any:
-        after = frame.close()
-        added, dropped = [each for each in after if each not in held], [each for each in held if each not in after]
-        return {KEY: notes.note(added, dropped), "result": result}
+        return {KEY: notes.note(*notes.changes(held, frame.close())), "result": result}
 
     with _pausing(frame):
         yield finish
@@ -121,7 +109,7 @@ def unwrapped(fence: Fence, start: Callable[[], Any]) -> Any:
 
 
 def _scope(fence: Fence) -> Scope:
-    if (scope := fence._threads.current.get()) is None or scope.ended:
+    if (scope := fence._threads.live) is None:
         raise NoThread(
             "The task was not run. Call it, and wait for it, inside `with fence.thread(name, receipts=...):`."
         )

@@ -110,7 +110,9 @@ def _spans(listed: Sequence[Any], places: Mapping[str, int], length: int) -> Ite
         known = isinstance(each, BaseMessage) and not isinstance(each, RemoveMessage)
         place = places.get(each.id or "") if known and each else None
         if run and place != run[-1] + 1:
-            yield Custom(_SPAN, {"start": run[0] and run[0] - length, "stop": run[-1] + 1 - length or None})
+            start = 0 if run[0] == 0 else run[0] - length
+            stop = None if run[-1] == length - 1 else run[-1] + 1 - length
+            yield Custom(_SPAN, {"start": start, "stop": stop})
             run = []
         if place is not None:
             run.append(place)

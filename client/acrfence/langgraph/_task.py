@@ -94,6 +94,7 @@ class Task:
             return None
 
     def new_entries(self, added: Sequence[str], dropped: Sequence[str], held: Entries) -> Entries:
+        """The entries of the added receipts. In a subgraph, `outer` gathers the parent's that they replace."""
         outer: dict[str, None] = {}
         for receipt in dropped if self._graph else ():
             ours = receipt in held and held[receipt]["graph"] == self._graph

@@ -105,8 +105,8 @@ def so_far(given: Sequence[Any], items: Sequence[Any]) -> list[Any]:
     def last_request(listed: Sequence[Any]) -> int:
         return max((at + 1 for at, item in enumerate(listed) if get(item, "role") == "user"), default=0)
 
-    before, known, sent = given[: last_request(given)], given[last_request(given) :], items[last_request(items) :]
-    return [*before, *max(known, sent, key=len)]
+    answer_starts = last_request(given)
+    return [*given[:answer_starts], *max(given[answer_starts:], items[last_request(items) :], key=len)]
 
 
 def is_a_delta(items: Sequence[Any]) -> bool:
@@ -122,7 +122,8 @@ def answered(items: Sequence[Any]) -> list[Any]:
     waiting: list[Any] = []
     for item in items:
         if get(item, "type") != CALL:
-            found, waiting = [*found, *waiting] if waiting else found, []
+            found += waiting
+            waiting = []
         elif "hold" in (note_of(item) or {}) and get(item, "call_id") not in outputs:
             waiting.append({"type": OUTPUT, "call_id": get(item, "call_id"), "output": NO_RESULT})
         found.append(item)

@@ -75,7 +75,8 @@ class Report:
         counts = ", ".join(f"{name}: {len(found)}" for name, found in kinds.items())
         lines = [f"Effects: {self.effects}, trials: {self.trials}, {counts}."]
         for name, found in (kinds | {"undone": self.undone, "standing": self.standing}).items():
-            lines += [f"{name.capitalize()}:", *(f"  {each}" for each in found)] if found else []
+            if found:
+                lines += [f"{name.capitalize()}:", *(f"  {each}" for each in found)]
         return "\n".join(lines)
 
 

@@ -117,12 +117,14 @@ def draw(timeline: Timeline) -> Drawing:
     rows = max((call.depth for call in timeline.calls), default=0)
     drawing = Drawing(_x(len(timeline.runs) - 1) + _WIDTH + _LEFT, _TOP + rows * _DOWN + _HEIGHT + 28)
     for number, run in enumerate(timeline.runs):
-        branch = any(call.entry.reason == "approved" and "fork" in call.grounds for call in run.calls)
-        name = "After the rewind" if len(timeline.runs) == 2 else f"After rewind {number}"
-        drawing.headings.append((_x(number), name + (": approved branch" if branch else "") if number else "First run"))
+        name = "First run"
         if number:
+            name = "After the rewind" if len(timeline.runs) == 2 else f"After rewind {number}"
+            if any(call.entry.reason == "approved" and "fork" in call.grounds for call in run.calls):
+                name += ": approved branch"
             drawing.lines.append(_rewind(run.start, number, run.declared))
             drawing.height = max(drawing.height, _bottom(run.start) + 86)
+        drawing.headings.append((_x(number), name))
     gists = gists_of(((call.entry.tool, call.arguments) for call in timeline.calls), timeline.policy)
     for call, gist in zip(timeline.calls, gists, strict=True):
         drawing.cards.append(_card(call, gist))

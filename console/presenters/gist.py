@@ -21,7 +21,7 @@ _MOST_FIELDS = 3
 _VALUE_CHARACTERS = 48
 _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 _DOT = " \N{MIDDLE DOT} "
-# Each names the other party less surely than the one before.
+# Words for the other party, from the most certain to the least.
 _PAYEES = (
     vocabulary("to payee recipient recipients beneficiary destination creditor receiver"),
     vocabulary("vendor supplier counterparty customer iban"),
@@ -80,7 +80,9 @@ class Gist:
     def lines(self) -> tuple[str, str]:
         """For a narrow place. The amount and what sets the call apart each start a line, so neither is cut off."""
         first = _DOT.join(self.values) if len(self.values) == 2 else self.amount or self.payee
-        head, *tail = [*filter(None, (first, self.differences)), *(() if first and self.apart else self.rest)] or [""]
+        if first and self.apart:
+            return first, self.differences
+        head, *tail = [*filter(None, (first, self.differences)), *self.rest] or [""]
         return head, ", ".join(tail)
 
 
@@ -144,7 +146,7 @@ def gist_of(tool: str, arguments: Json, policy: Policy) -> Gist:
     return Gist(
         _shown(payee) if payee else "",
         f"{amount[0]}: {figure}" if amount else "",
-        (*map(_shown, others[:room]), *[_ELLIPSIS] * (len(others) > room)),
+        (*map(_shown, others[:room]), *([_ELLIPSIS] if len(others) > room else [])),
         tuple(filter(None, (figure, payee and _value(payee)))),
     )
 
@@ -155,7 +157,7 @@ def _best(fields: list[_Field], names: tuple[frozenset[str], ...], never: frozen
 
 
 def _rank(path: str, names: tuple[frozenset[str], ...], never: frozenset[str]) -> tuple[int, int, int] | None:
-    """Lowest for the path with the surest of these words, then the fewest others, then the fewest steps.
+    """Lowest for the path with a word from the earliest of `names`, then the fewest other words, then fewest steps.
 
     So `beneficiary.name` comes before `beneficiary.iban`, and an order's `total` before a line's.
     """

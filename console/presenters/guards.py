@@ -69,7 +69,8 @@ def _limits(charges: list[Json], arguments: Json) -> Iterator[Guard]:
 def limit_in_words(limit: Json) -> str:
     """As in "At most 5000 of amount for transfer, per thread, in any 24 hours"."""
     most = normalise.number(limit["max"])
-    counted = f"{most} of {limit['sum']} for" if limit["sum"] else f"{most} call{'s' * (most != '1')} of"
+    calls = "call" if most == "1" else "calls"
+    counted = f"{most} of {limit['sum']} for" if limit["sum"] else f"{most} {calls} of"
     per = "in the whole tenant" if limit["per"] == "tenant" else f"per {limit['per'].removeprefix('args.')}"
     period = f", in any {period_in_words(limit['within'])}" if limit["within"] else ""
     return f"At most {counted} {limit['entry']}, {per}{period}"

@@ -81,8 +81,10 @@ def errors(usage: ToolUsage, recent: list[Cause]) -> list[ErrorCount]:
         state, status, type = key.split(" ", 2)
         rule = {part: value for part, value in (("type", type), ("status", int(status))) if value}
         about = found.setdefault((status, type), ErrorCount(rule))
-        about.failed += count * (state == State.FAILED)
-        about.unknown += count * (state != State.FAILED)
+        if state == State.FAILED:
+            about.failed += count
+        else:
+            about.unknown += count
     rows = []
     for about in sorted(found.values(), key=lambda about: -about.failed - about.unknown):
         kind = about.rule.get("type", ""), about.rule.get("status")

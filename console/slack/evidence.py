@@ -21,7 +21,7 @@ def is_complete(case: Case) -> bool:
 
 
 def blocks_of(case: Case, abandoned: list[Abandoned]) -> Iterator[Block]:
-    fates = {each.effect.id: "It stands. " * (each.status is Status.STANDS) + each.why for each in abandoned}
+    fates = {each.effect.id: ("It stands. " if each.status is Status.STANDS else "") + each.why for each in abandoned}
     for guard in case.guards:
         yield section(literal(f"{guard.heading}: {guard.in_a_line}"))
     yield section(f"Proposed call: {name(case.call.tool)}", *_lines(case.call))
@@ -47,11 +47,11 @@ def _earlier(case: Case, item: EarlierEffect, number: str, fate: str | None) -> 
     differing = [row for row in (item.table.rows if item.table else []) if row.state != "equal"]
     yield section(*lines, "These fields differ:" if differing else "No field differs.")
     sides = {"recorded": _values(item.call), "proposed": _values(case.call)}
-    cells = [
-        plain(f"{literal(row.path)}, {side}{' (ignored)' * (row.state == 'ignored')}", values.get(row.path, _ABSENT))
-        for row in differing
-        for side, values in sides.items()
-    ]
+    cells = []
+    for row in differing:
+        ignored = " (ignored)" if row.state == "ignored" else ""
+        for side, values in sides.items():
+            cells.append(plain(f"{literal(row.path)}, {side}{ignored}", values.get(row.path, _ABSENT)))
     yield from columns(cells)
 
 

@@ -74,7 +74,8 @@ def draw(app: Destination, review_id: str | UUID) -> Message:
     if evidence.is_complete(case):
         buttons, left_out = _buttons(case, abandoned)
         notes = [section(note) for note in left_out]
-        notes += [] if any(button.choice.undo for button in buttons) else undo_elsewhere
+        if not any(button.choice.undo for button in buttons):
+            notes += undo_elsewhere
         actions = _actions(buttons, f"{review.id} {review.fingerprint} {plan}")
         blocks = [*head, *evidence.blocks_of(case, abandoned), *notes, *status, actions, to_console]
         if fit(blocks):
@@ -104,7 +105,8 @@ def _status(case: Case) -> Iterator[str]:
         return
     if case.votes:
         said = "says that it did not happen" if case.doubted else "has approved"
-        said = f"has chosen “{_UNDO}”" if case.review.undo else said
+        if case.review.undo:
+            said = f"has chosen “{_UNDO}”"
         yield f"{name(case.votes[0].name)} {said}. A second person must agree."
     elif case.takes_two:
         yield "Approving takes two people."

@@ -12,7 +12,7 @@ from fence.models import Delivery
 from fence.queries import listings
 
 _Event = Delivery.Event
-# Another attempt would end the same way. An owner can mend any other, such as a revoked token, while it is retried.
+# Errors that a retry cannot cure. Any other is retried, since an owner may mend its cause, such as a revoked token.
 _FINAL = {"message_not_found", "cant_update_message", "edit_window_closed", "user_not_in_channel"}
 
 

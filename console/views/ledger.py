@@ -101,7 +101,7 @@ def _described(entry: Entry, agents: Mapping[UUID, str]) -> dict[str, str]:
         detail = "said first that it did not happen" if entry.effect_id else "first approval"
     how = words.SOURCES.get(data.get("source", "")) or words.CLOSED.get(data.get("because", ""), "").lower()
     detail = ", ".join(filter(None, (str(detail), how)))
-    actor = record["actor"]["name"] + ", through Slack" * (data.get("via") == "slack")
+    actor = record["actor"]["name"] + (", through Slack" if data.get("via") == "slack" else "")
     named = data.get("name") or (f"version {data['version']}" if "version" in data else "")
     if entry.kind == EntryKind.PAUSE:
         named = "for " * bool(entry.tool) + (agents[entry.agent_id] if entry.agent_id else "every agent")

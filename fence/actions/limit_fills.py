@@ -34,7 +34,8 @@ from fence.vault import vault_of
 
 BATCH_EFFECTS = 200
 _LEASE = timedelta(seconds=30)
-# A save does this many fills itself, if each is one batch among so few effects, so that a small change holds at once.
+# So that a small change holds at once, a save does up to 8 fills itself. Each must have no more than one batch to
+# charge, and no more than 20,000 effects to search.
 _FILLS_AT_ONCE, _EFFECTS_AT_ONCE = 8, 20_000
 # An effect is stamped a moment before it takes its locks, so one that follows a save can bear an earlier time.
 _STAMPED_EARLY = timedelta(minutes=1)
@@ -45,7 +46,7 @@ def plan(tenant_id: UUID, old: Policy, new: Policy) -> None:
     before, after = _limits_by_counter(old), _limits_by_counter(new)
     # An agent that loses its own limits comes under the tenant's again.
     freed = bool(_replacing(old) - _replacing(new))
-    due = [c for c, own in after.items() if freed or c not in before or _counts_more(own, before[c])]
+    due = [counter for counter, placed in after.items() if freed or _counts_more(placed, before.get(counter, {}))]
     Fill.objects.of(tenant_id).filter(Q(counter__in=due) | ~Q(counter__in=after)).delete()
     if due and Effect.objects.of(tenant_id).exists():
         holder, until = new_id(), timezone.now() + _LEASE
@@ -106,6 +107,7 @@ def _counts_more(new: _Placed, old: _Placed) -> bool:
 
 
 def _replacing(policy: Policy) -> set[tuple[str, ...]]:
+    """The places at which an agent's own limits replace the tenant's."""
     return {place for place, rules in policy.entries() if place[0] == "agents" and "limits" in rules}
 
 
@@ -176,7 +178,8 @@ class _Filling:
         # An effect that may yet fail, or turn out to have happened, is locked. Its report then finds the new charge.
         unsettled = Effect.objects.of(self.tenant_id).filter(id__in=[effect.id for effect in effects])
         locked = unsettled.exclude(state=State.COMMITTED).order_by("id").select_for_update(no_key=True)
-        rows = locked.values_list("slot", "state", "ending")  # A model's word gives no charge back.
+        rows = locked.values_list("slot", "state", "ending")
+        # An attempt that was failed only on a model's word still has its `ending`, and stays charged.
         failed = {slot for slot, state, ending in rows if state == State.FAILED and ending is None}
         found = []
         for effect in effects:

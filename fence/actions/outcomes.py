@@ -110,13 +110,13 @@ def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Sur
             "context": report.context.masked(known, quoted),
             "message": message.masked(known, quoted)[: limits.CAUSE_CHARACTERS],
         }
-        payload = (
-            None if effect.erased else {"result": survey.masked(known, quoted), **{k: v for k, v in shown.items() if v}}
-        )
+        shown = {name: part for name, part in shown.items() if part}
+        payload = None if effect.erased else {"result": survey.masked(known, quoted), **shown}
         entries.stage(batch, agent, entries.Draft(EntryKind.OUTCOME, data, payload, at=effect.now))
         # Only a failure, an undo, or news of an effect that was unknown, can leave a review with nothing to decide.
         was_running = before.at(effect.now, effect.lease_until) is State.RUNNING
-        if state is not before and (state is State.FAILED or effect.slot < 0 or not was_running):
+        is_undo = effect.slot < 0
+        if state is not before and (state is State.FAILED or is_undo or not was_running):
             batch.run()
             review_lifecycle.close_about(Effect(tenant_id=agent.tenant_id, slot=effect.slot, state=state))
         else:
@@ -236,13 +236,17 @@ def resolve_effect(actor: Actor, effect_id: str | UUID, outcome: State, result: 
     """Record what a person found at the target. Returns the effect's state, unchanged if a second must agree."""
     actor.require(Role.REVIEWER, "resolve an effect")
     with transaction_for(actor.tenant_id):
-        effect = listings.one(Effect.objects.of(actor.tenant_id).select_for_update(no_key=True), effect_id, "effect")
+        effect = lock_for(actor, effect_id)
         check_resolvable(effect, outcome)
         about = _subject(effect) | {"state": None}  # a first vote settles nothing
         if outcome is State.FAILED and not agreed(actor, failure_of(effect), about, note):
             return effect.state_now()
         resolve(actor, effect, outcome, result, note)
         return outcome
+
+
+def lock_for(actor: Actor, effect_id: str | UUID) -> Effect:
+    return listings.one(Effect.objects.of(actor.tenant_id).select_for_update(no_key=True), effect_id, "effect")
 
 
 def failure_of(effect: Effect) -> str:

@@ -100,7 +100,7 @@ def _open(caller: Caller, effect: Effect, failed: Effect | None, now: float) -> 
     vault, started = caller.vault, datetime.fromtimestamp(now, UTC)
     if (undo := failed) is None:
         undo_id, profile = new_id(now), vault.decrypt(effect.profile, "profile", effect.id)
-        # It is shown, and erased, by the call that it undoes. No call is ever matched with it.
+        # It shares the entry of the call that it undoes, and is erased with that. No call is ever matched with it.
         undo = Effect(
             id=undo_id, tenant_id=effect.tenant_id, thread_id=effect.thread_id, slot=undo_slot(effect.slot),
             entry_id=effect.entry_id, tool=UNDO_TOOL + effect.tool, started=started, attempts=0, forked=[], shape=0,

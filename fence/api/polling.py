@@ -61,11 +61,8 @@ async def _wait(
 ) -> None:
     if not seconds:
         return
-    layer, group, loop = (
-        get_channel_layer(),
-        live.review_group(parse_id(review_id, "review")),
-        asyncio.get_running_loop(),
-    )
+    layer, loop = get_channel_layer(), asyncio.get_running_loop()
+    group = live.review_group(parse_id(review_id, "review"))
     deadline, channel = loop.time() + seconds, await layer.new_channel()
     # Listen first and read second, or a decision between the two would be missed.
     await _quietly(layer.group_add(group, channel))
@@ -113,11 +110,9 @@ def _seconds(query: dict[str, list[str]]) -> float:
 
 
 def _identify(authorization: str, path: str) -> Actor | Attested:
-    return (
-        identify_agent(authorization, "GET", path, b"")
-        if is_attestation(authorization)
-        else verify_bearer(authorization)
-    )
+    if is_attestation(authorization):
+        return identify_agent(authorization, "GET", path, b"")
+    return verify_bearer(authorization)
 
 
 def _glance(caller: Actor | Attested, review_id: str) -> tuple[str, str]:

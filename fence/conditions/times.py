@@ -27,7 +27,9 @@ def read_time(text: str) -> Time | None:
     has_date = bool(_DATE.match(text))
     if not (has_date or _CLOCK.match(text)):
         return None
-    whole = f"{text}-01" if _DATE.fullmatch(text) else text if has_date else f"{_SOME_DAY}T{text}"
+    whole = text if has_date else f"{_SOME_DAY}T{text}"
+    if _DATE.fullmatch(text):  # a month
+        whole += "-01"
     try:
         written = datetime.fromisoformat(whole)
         at = written.astimezone(UTC).replace(tzinfo=None) if written.tzinfo else written

@@ -18,7 +18,7 @@ _LOST_TYPE = re.compile(
     r"|protocolerror|(read|write|network|transport|server|chunkedencoding|eof)error",
     re.IGNORECASE,
 )
-# These count only from a client that has not read the error's whole chain: they also fit `SeatUnavailable`.
+# These also fit harmless errors such as `SeatUnavailable`. So they count only if nobody watched the tool's writes.
 _PERHAPS_LOST_TYPE = re.compile(r"cancel|interrupt|gateway|unavailable", re.IGNORECASE)
 # With any status, these say that an earlier request did arrive, or that the provider stopped half way.
 _ARRIVED = re.compile(

@@ -37,7 +37,7 @@ class Usage:
     busiest: list[Use]  # the fullest first
     scopes: int  # all that have used some of it
     counting: bool  # whether earlier effects are still being added
-    uncounted: int  # earlier effects that could not be
+    uncounted: int  # earlier effects whose amounts could not be read
 
     @property
     def partial(self) -> bool:

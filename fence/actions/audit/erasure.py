@@ -150,6 +150,7 @@ def erase_before(actor: Actor, before: datetime) -> Erased:
             if (now_stored := _erased_before(tenant_id)) < stored:  # A hold was released, so its thread is due.
                 reached = now_stored
             later = Entry.objects.of(tenant_id).filter(id__gte=first_id_at(reached)).order_by("id")
+            # The batch ends at the time of the entry that is half a batch ahead, if there is one.
             ends = later.values_list("at", flat=True)[_BATCH_ROWS // 2 : _BATCH_ROWS // 2 + 1]
             until = min([before, *(max(at, reached + timedelta(milliseconds=1)) for at in ends)])
             period = Q(id__gte=first_id_at(reached), id__lt=first_id_at(until))

@@ -126,7 +126,7 @@ def is_over(charge: Charge) -> bool:
 
 
 def problem_of(charge: Charge) -> str:
-    """Why a person must look at a call although it is not known to be over this limit. Empty if nobody need."""
+    """Why a person must look at a call although it is not known to be over this limit. Empty if there is no reason."""
     # "Kim" and "kim" have two digests. So a call runs only while it would fit if all the values were the same.
     if_all_were_one = charge._replace(used=EXACT.add(charge.used or 0, charge.others))
     if charge.problem or is_over(charge) or not is_over(if_all_were_one):

@@ -117,8 +117,10 @@ class Baseline:
         if event.outcome:
             if event.outcome == State.COMMITTED:
                 # In observe mode the repeat after a restore runs and commits, which is no progress.
-                thread.restores = thread.restores if thread.rewound else []
-                thread.call = None if event.effect == thread.effect else thread.call
+                if not thread.rewound:
+                    thread.restores = []
+                if event.effect == thread.effect:
+                    thread.call = None
             return []
         found: list[Anomaly] = []
         if event.verdict and not _is_asked_again(event, thread):
@@ -247,4 +249,4 @@ def _during(marks: list[Mark]) -> str:
 
 def _span(seconds: float) -> str:
     count, name = (int(seconds // _DAY), "day") if seconds >= _DAY else (max(1, ceil(seconds / _MINUTE)), "minute")
-    return f"{count} {name}{'s' * (count > 1)}"
+    return f"{count} {name}s" if count > 1 else f"{count} {name}"

@@ -60,16 +60,8 @@ class ToolUsage:
             raise ValueError("This tool's usage was written by a newer version of ACRFence.")
         fields = {path: SeenField(Kind(kind), *rest) for path, (kind, *rest) in document["fields"].items()}
         verdicts, observed, errors = (Counter[str](document[name]) for name in ("verdicts", "observed", "errors"))
-        return cls(
-            fields,
-            verdicts,
-            observed,
-            errors,
-            document["lapses"],
-            document["reviews"],
-            document["declared"],
-            document.get("private", []),
-        )
+        lapses, reviews, declared = document["lapses"], document["reviews"], document["declared"]
+        return cls(fields, verdicts, observed, errors, lapses, reviews, declared, document.get("private", []))
 
     def add_call(self, verdict: str, reason: str, review: str) -> None:
         if verdict == Verdict.HOLD and review:
@@ -101,9 +93,8 @@ class ToolUsage:
     def add_arguments(self, arguments: dict[str, Any]) -> None:
         """An argument that was left out, or is null, shows nothing either way."""
         still = (name for name in self.private if arguments.get(name) is None)
-        self.private = [*still, *(name for name, value in arguments.items() if is_private(value))][
-            -limits.SEEN_FIELDS :
-        ]
+        now = (name for name, value in arguments.items() if is_private(value))
+        self.private = [*still, *now][-limits.SEEN_FIELDS :]
 
     def keeps_private(self, pattern: str) -> bool:
         """Whether a policy's path names a private argument, or something inside one."""

@@ -209,7 +209,8 @@ class Survey:
         ):
             self._personal.append((node, self._anywhere(whole)))
         if secret or len(whole) >= LONG or (self._tool and watched) or self._short_values:
-            self._short_values -= bool(self._short_values)
+            if self._short_values:
+                self._short_values -= 1
             fingerprint = self._fingerprint(node, whole)
             if self._tool or len(whole) >= LONG:
                 self.sightings.setdefault(fingerprint, node.path)
@@ -251,7 +252,7 @@ class Survey:
 
 
 def _may_name_a_secret(key: str, parent: str) -> bool:
-    """Most names are told by one search. Of the rest, a single word such as `code` may take its meaning from above."""
+    """One search rules out most names. A single word such as `code` may be a secret because of its parent's name."""
     if not _SECRET_ENDING.search(key[-_NAME_CHARACTERS:]):
         return False
     name = read_name(key)

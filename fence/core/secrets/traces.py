@@ -84,8 +84,10 @@ class Traces:
                 quotes = type(member) in (str, int) and changed(str(member))
                 if renamed or quotes or isinstance(member, dict | list):
                     holders.append(node := holder.child(key))
-                    keys |= {node: shown[str(key)]} if renamed else {}
-                    values |= {node: shown[str(member)]} if quotes else {}
+                    if renamed:
+                        keys[node] = shown[str(key)]
+                    if quotes:
+                        values[node] = shown[str(member)]
         return edited(root, values, keys)
 
     def find(self, text: str) -> list[Hit]:

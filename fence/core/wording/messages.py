@@ -125,12 +125,9 @@ def has_stand_in(text: bytes) -> bool:
 def message_for(decision: Decision) -> str:
     if decision.to_check:
         return _TO_BE_CHECKED
-    words = _MESSAGES[decision.reason]
-    return (
-        f"{words} The reviewer wrote: {decision.denial}"
-        if decision.reason is Reason.DENIED and decision.denial
-        else words
-    )
+    if decision.reason is Reason.DENIED and decision.denial:
+        return f"{_MESSAGES[Reason.DENIED]} The reviewer wrote: {decision.denial}"
+    return _MESSAGES[decision.reason]
 
 
 def for_user(reason: Reason, tool: str, earlier_tools: Iterable[str]) -> str:
@@ -158,6 +155,7 @@ def abridge(value: Json, depth: int = 4, cut: str = "…") -> Json:
         return cut
     too_many = len(value) > _MEMBERS
     if isinstance(value, list):
-        return [abridge(item, depth - 1, cut) for item in value[:_MEMBERS]] + [cut] * too_many
+        items = [abridge(item, depth - 1, cut) for item in value[:_MEMBERS]]
+        return [*items, cut] if too_many else items
     members = {abridge(name): abridge(item, depth - 1, cut) for name, item in islice(value.items(), _MEMBERS)}
     return members | {"…": cut} if too_many else members

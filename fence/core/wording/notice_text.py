@@ -66,12 +66,12 @@ def _quoted(value: Json, most: int) -> str:
     """As JSON. Printable characters are left as they are, which a model reads better than escapes."""
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else jsontext.dumps(value).decode()
     shown = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text[:most])
-    return shown + "…" * (len(text) > most)
+    return f"{shown}…" if len(text) > most else shown
 
 
 def _when(started: float, now: float) -> str:
     moment = datetime.fromtimestamp(started, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
     for unit, seconds in _AGES:
         if (count := int((now - started) // seconds)) > 0:
-            return f"at {moment} ({count} {unit}{'s' * (count > 1)} ago)"
+            return f"at {moment} ({count} {unit}{'s' if count > 1 else ''} ago)"
     return f"at {moment} (less than a minute ago)"

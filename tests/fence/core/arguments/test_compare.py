@@ -64,7 +64,6 @@ def test_spellings_of_one_value_are_the_same(name, old, new):
         ("amount", 5, -5),
         ("force", True, 1),
         ("force", False, "False"),
-        ("path", "/tmp/a", "/tmp/a "),
         ("query", "drop table a", "drop table a;"),
         ("due", "2031-05-19T11:00Z", "2031-05-19T11:00"),
         ("steps", ["stop", "start"], ["start", "stop"]),
@@ -112,11 +111,12 @@ def test_intent_is_exact(name, old, new):
         ("command", "rm -r Logs", "rm -r logs"),
         ("newPassword", "Tr0ub4dor", "tr0ub4dor"),
         ("body", '{"role": "Admin"}', '{"role": "admin"}'),
+        ("path", "/tmp/a", "/tmp/a "),
         ("amount", "1,500", 1500),
         ("amount", "$1500", "1,500.00"),
     ],
 )
-def test_values_that_differ_only_in_case_currency_or_a_numbers_spelling_resemble_each_other(name, old, new):
+def test_values_that_differ_only_in_case_outer_spaces_currency_or_a_numbers_spelling_resemble_each_other(name, old, new):
     assert changed(name, old, new) is UNSURE
 
 

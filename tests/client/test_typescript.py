@@ -76,6 +76,15 @@ def test_the_readme_pays_once_however_often_it_is_restored(project, world):
     assert banked(project, world, "readme.ts") == ["1 receipt saved"]
 
 
+REWIND = """
+const config = { configurable: { thread_id: "readme" } };
+await agent.invoke({ messages: "Pay Bob 500." }, config);
+let start;
+for await (const step of agent.graph.getStateHistory(config)) if (step.next.includes("model_request")) start = step;
+await agent.invoke(null, start!.config);
+"""
+
+
 def test_the_manual_type_checks_and_does_what_it_says(project, world, tmp_path):
     folder = shutil.copytree(project, tmp_path / "project")
     for name in ("ai", "langchain", "@langchain", "zod", "@types"):
@@ -85,6 +94,7 @@ def test_the_manual_type_checks_and_does_what_it_says(project, world, tmp_path):
         "core.ts": program(page, "bank, receipts, save"),
         "ai.ts": program(page, "model, regenerate, tools, userOf", section="ai", then="await regenerate(POST);"),
         "langchain.ts": program(page, "bank, model, tools", section="langchain").replace('"invoice-', '"chat-'),
+        "first.ts": program("README.md", "model, tools", section="langchain", then=REWIND),
     }
     for name, text in programs.items():
         (folder / name).write_text(text)
@@ -102,3 +112,4 @@ def test_the_manual_type_checks_and_does_what_it_says(project, world, tmp_path):
     assert core.result() == ["Bob 500", "1 receipt saved", refund, "Carol 20", "Carol 20", "Dave 900"]
     assert banked(folder, world, "ai.ts") == ["Bob 500"]
     assert banked(folder, world, "langchain.ts") == ["Bob 500", "Fees 2", "Bob 500"]
+    assert banked(folder, world, "first.ts") == ["Bob 500"]

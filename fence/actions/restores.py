@@ -61,8 +61,9 @@ def _forget(thread: Thread, since: datetime | None) -> int:
             slots |= types.slots_of(member, count)
         else:
             slots |= Ranges.of(effects.filter(thread_id=member, started__gt=since).values_list("slot", flat=True))
-    before = types.Thread(restored=Ranges(tuple(thread.restored)), forked=Ranges(tuple(thread.forked)))
-    after = memory.restore(before, slots)
-    thread.restored, thread.forked = list(after.restored.bounds), list(after.forked.bounds)
-    thread.save(update_fields=["restored", "forked"])
+    names = ("restored", "forked", "rewound")
+    after = memory.restore(types.Thread(**{name: Ranges(tuple(getattr(thread, name))) for name in names}), slots)
+    for name in names:
+        setattr(thread, name, list(getattr(after, name).bounds))
+    thread.save(update_fields=names)
     return len(slots)

@@ -62,9 +62,9 @@ def recall(presented: Iterable[Answer], pending: Iterable[Answer] = (), view: Vi
                 unreported.append(answer.id)
     remembered = (remembered | Ranges.of(seen)) - view.dropped
     held = (held | Ranges.of(unseen)) - remembered - view.dropped
-    secondhand = (remembered | held) - (firsthand | Ranges.of(witnessed))
+    told = (remembered | held) - (firsthand | Ranges.of(witnessed))
     notices = frozenset(notice for answer in answers for notice in answer.memory.notices)
-    return Memory(remembered, held, forked, frozenset(unreported), secondhand, _without(notices, view.dropped))
+    return Memory(remembered, held, forked, frozenset(unreported), told, _without(notices, view.dropped))
 
 
 def _without(notices: Iterable[Notice], slots: Ranges) -> frozenset[Notice]:
@@ -138,8 +138,8 @@ def with_memory(call: Call, recalled: Memory, unfinished: Ranges) -> Call:
     if call.complete and (view.hidden or view.unreceived):
         view = replace(view, hidden=view.hidden & receipted, unreceived=view.unreceived & receipted)
     if unfinished := unfinished - recalled.remembered:
-        secondhand = recalled.secondhand | (unfinished - receipted)
-        recalled = replace(recalled, held=recalled.held | unfinished, secondhand=secondhand)
+        told = recalled.secondhand | (unfinished - receipted)
+        recalled = replace(recalled, held=recalled.held | unfinished, secondhand=told)
     return replace(call, memory=recalled, unfinished=unfinished, view=view)
 
 
@@ -147,6 +147,11 @@ def forked_over(call: Call, thread: Thread) -> Ranges:
     forked = call.memory.forked if call.complete else call.memory.forked | thread.forked
     # A copy and its original each carry on once they have an effect of their own.
     return forked | thread.joined if thread.own else forked
+
+
+def secondhand(call: Call, thread: Thread) -> Ranges:
+    """The effects that the caller has at most been told of."""
+    return call.memory.secondhand if call.complete else call.memory.secondhand | thread.rewound
 
 
 def unaccounted(call: Call, thread: Thread) -> Ranges:
@@ -253,4 +258,4 @@ def branch(call: Call, memory: Memory, thread: Thread) -> Ranges:
 
 def restore(thread: Thread, slots: Ranges) -> Thread:
     """The thread after its blind caller was rolled back to before these effects."""
-    return replace(thread, restored=thread.restored | slots, forked=thread.forked - slots)
+    return replace(thread, restored=thread.restored | slots, forked=thread.forked - slots, rewound=thread.rewound | slots)

@@ -356,6 +356,7 @@ class Thread:
     joined: Ranges = NONE  # effects under its other names
     restored: Ranges = NONE  # forgotten by blind callers, since a declared restore
     forked: Ranges = NONE  # forked over by blind callers, who cannot carry that themselves
+    rewound: Ranges = NONE  # all that a declared restore has ever covered, given back since or not
 
 
 @dataclass(frozen=True, slots=True)

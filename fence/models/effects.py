@@ -30,6 +30,9 @@ class Thread(TenantRow):
     effects = models.IntegerField(default=0)
     restored = ArrayField(models.BigIntegerField(), default=list)
     forked = ArrayField(models.BigIntegerField(), default=list)
+    rewound = ArrayField(
+        models.BigIntegerField(), db_default=[], default=list, help_text="All that a declared restore has ever covered."
+    )
     shapes = models.JSONField(default=dict)
     reviewed = models.BooleanField(default=False, help_text="Whether a call need look for reviews at all.")
 

@@ -14,6 +14,7 @@ class ThreadRow(NamedTuple):
     effects: int
     restored: list[int]
     forked: list[int]
+    rewound: list[int]
     shapes: Shapes
     reviewed: bool
     nearby: list[int]  # slots answered in the call's innermost turn, or for the same action in its block

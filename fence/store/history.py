@@ -182,7 +182,7 @@ class HistoryReader:
         """Reads all of `outright`, and of the other effects that the caller does not remember, those that may match."""
         call, thread, family = self.call, self.thread, self.locked.threads
         others = (thread.own | thread.joined) - self._never_matched - outright
-        uses, keyed = self._claims(outright | call.unseen | call.memory.secondhand)
+        uses, keyed = self._claims(outright | call.unseen | memory.secondhand(call, thread))
         rulings, reviews = self._rulings(), self._reviews()
         slots = {*keyed, *(use.slot for use in uses), *(slot for row in family for slot in row.nearby)}
         slots.update(slot for notice in call.memory.notices for slot in notice.slots)

@@ -60,7 +60,7 @@ SELECT {_COMMON}, ({_ANSWERS}) AS answers, (SELECT observe FROM fence_agent WHER
              WHERE tenant_id = %(tenant)s AND COALESCE(agent_id = %(agent)s, true)) AS paused,
        named.family, CASE WHEN named.family IS NULL THEN nextval('fence_thread_id_seq') END AS new_id,
        (SELECT json_agg(t) FROM (
-            SELECT id, name, family, effects, restored, forked, shapes, reviewed,
+            SELECT id, name, family, effects, restored, forked, rewound, shapes, reviewed,
                    ARRAY(SELECT slot FROM fence_answer WHERE thread_id = t.id AND turn = %(turn)s UNION ALL
                          SELECT slot FROM fence_answer WHERE connection = %(block)s AND thread_id + 0 = t.id) AS nearby
             FROM fence_thread t WHERE family = ANY(%(families)s::int8[]) AND agent_id::text = %(agent)s::uuid::text
@@ -248,7 +248,8 @@ def thread_of(named: ThreadRow, family: list[ThreadRow]) -> Thread:
     for other in family:
         if other.id != named.id:
             joined |= slots_of(other.id, other.effects)
-    return Thread(slots_of(named.id, named.effects), joined, Ranges(tuple(named.restored)), Ranges(tuple(named.forked)))
+    blind = (Ranges(tuple(bounds)) for bounds in (named.restored, named.forked, named.rewound))
+    return Thread(slots_of(named.id, named.effects), joined, *blind)
 
 
 def _answers(found: list[Any] | None) -> dict[str, AnswerRow]:

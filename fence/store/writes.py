@@ -56,7 +56,7 @@ WHERE id = %s
 
 def add_thread(agent: Attested, thread_id: int, name: str, family: int, now: float) -> ThreadRow:
     sql.defer([(_NEW_THREAD, [thread_id, agent.tenant_id, agent.agent_id, name, now, family])])
-    return ThreadRow(thread_id, name, family, 0, [], [], {}, False, [])
+    return ThreadRow(thread_id, name, family, 0, [], [], [], {}, False, [])
 
 
 def join_threads(thread_ids: list[int], family: int) -> None:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from fence.core.arguments.policy_paths import policy_role
+from fence.core.arguments.profile import action_digest
 from fence.core.arguments.roles import Kind
+from fence.core.arguments.traits import Trait
 from fence.core.deciding.matching import Matching
-from fence.core.memory import Standing
+from fence.core.memory import Standing, secondhand
 from fence.core.ranges import NONE, Ranges
 from fence.core.secrets.credentials import collides_by_chance
 from fence.core.types import Ground, Reason, State, Use
@@ -17,12 +19,13 @@ def reuses(case: Matching) -> Iterator[Ground]:
         for use in case.history.uses
         if use.fingerprint in case.call.sightings and case.effects[use.slot].state is not State.FAILED
     ]
-    vouched = _vouched_for(case, uses)
+    lost = {use for use in uses if _is_lost(case, use.slot)} | _only_told_of(case, uses)
+    vouched = _vouched_for(case, set(uses) - lost)
     for use in sorted(uses, key=lambda use: (case.effects[use.slot].started, use)):
         if use.one_time:
             spent = not _is_chance(case, use)
         else:
-            spent = _is_lost(case, use.slot) and use.slot not in vouched.get(use.fingerprint, NONE)
+            spent = use in lost and use.slot not in vouched.get(use.fingerprint, NONE)
         # No policy edit revives a credential, except one that calls its field reusable.
         rules = case.policy.for_tool(case.effects[use.slot].tool)
         if spent and policy_role(rules, use.path).kind is not Kind.REUSABLE:
@@ -37,29 +40,47 @@ def _is_chance(case: Matching, use: Use) -> bool:
 
 
 def _is_lost(case: Matching, slot: int) -> bool:
-    """Whether the caller's own history has lost the effect, which has then spent its plain tokens.
-
-    To be told of an effect does not bring it back, except in its own request. Otherwise an agent that was rewound to
-    just after a grant could be caught up on Alice's deletion, and then use her token on Bob.
-    """
-    call = case.call
-    if slot in call.memory.secondhand and case.effects[slot].request != call.request:
-        return True
+    """Whether the caller's own history has lost the effect, which has then spent its plain tokens."""
     lost = case.standing.get(slot) in (Standing.FORKED, Standing.UNSEEN, Standing.FORGOTTEN)
-    return lost and slot not in call.summarised
+    return lost and slot not in case.call.summarised
 
 
-def _vouched_for(case: Matching, uses: list[Use]) -> dict[str, Ranges]:
+def _only_told_of(case: Matching, uses: list[Use]) -> set[Use]:
+    """To be told of an effect does not give its plain tokens back, except in its own request.
+
+    Otherwise an agent that was rewound to just after a grant could be caught up on Alice's deletion, and then use her
+    token on Bob. An `access_token` is no grant.
+    """
+    call, found = case.call, set[Use]()
+    told = secondhand(call, case.history.thread)
+    for fingerprint in {use.fingerprint for use in uses}:
+        field = call.profile.fields.get(call.sightings[fingerprint])
+        if field and field.trait is Trait.ACCESS_TOKEN:
+            continue
+        given_back = [use for use in uses if use.fingerprint == fingerprint and use.slot in told]
+        if call.request is not None:
+            found.update(use for use in given_back if case.effects[use.slot].request != call.request)
+        elif not _served_two_actions(case, given_back):  # With no request, only that shows a session's token.
+            found.update(given_back)
+    return found
+
+
+def _served_two_actions(case: Matching, uses: list[Use]) -> bool:
+    done = (effect for use in uses if (effect := case.effects[use.slot]).state is State.COMMITTED)
+    tool = case.call.tool
+    return len({action_digest(e.profile, case.rules) if e.tool == tool and e.profile else e.tool for e in done}) > 1
+
+
+def _vouched_for(case: Matching, kept: set[Use]) -> dict[str, Ranges]:
     """For each plain token, the effects that did not spend it, because the caller's own history uses it too."""
     vouched: dict[str, Ranges] = {}
     call, thread = case.call, case.history.thread
-    for use in uses:
+    given_back = thread.rewound - thread.restored - thread.forked
+    for use in kept:
         standing, effect = case.standing.get(use.slot), case.effects[use.slot]
-        if _is_lost(case, use.slot):
-            continue
         if standing is Standing.REMEMBERED or use.slot in call.summarised:
             vouched[use.fingerprint] = thread.own | thread.joined
         elif standing in (Standing.WAIVED, Standing.NESTED) and not call.complete and effect.state is State.COMMITTED:
             # A blind caller remembers nothing, so the effects on its present branch stand in.
-            vouched[use.fingerprint] = vouched.get(use.fingerprint, NONE) | effect.forked
+            vouched[use.fingerprint] = vouched.get(use.fingerprint, NONE) | effect.forked | given_back
     return vouched

@@ -117,3 +117,43 @@ def test_a_replay_returns_a_secret_whole_and_nothing_else_shows_it(owner, agent,
     shown = json.dumps([blocked, owner.entries(), *map(owner.get, routes)])
     assert secret not in shown
     assert "[secret:" in shown
+
+
+def given_back(agent, calls, *, blind, by, request=None):
+    """The calls run, and their caller is rewound and told of them. Gives what it then holds."""
+    at, holds = {"request": request, "reader": "code"}, []
+    for call in calls:
+        holds = [] if blind else holds
+        holds = [agent.do("erase", call, holds=holds, blind=blind, at=at)]
+    if blind:
+        agent.restore()
+    if by == "replay":
+        holds = [agent.ask("erase", call, blind=blind, at=at) for call in calls]
+        assert {said(answer) for answer in holds} == {"replay same_intent"}
+    else:
+        position = {"receipts": [], "complete": not blind, "path": [], "reader": "code"}
+        holds = agent.send("POST", "/catch-ups", {"thread": "main", "position": position}).ok()["effects"]
+        assert len(holds) == len(calls)
+    return [] if blind else holds
+
+
+@pytest.mark.parametrize("blind", [False, True], ids=["receipts", "declared restore"])
+@pytest.mark.parametrize("by", ["replay", "catch-up"])
+@pytest.mark.parametrize(
+    ("field", "customers", "first", "then", "verdict"),
+    [
+        ("token", ["Alice"], "r1", "r2", "block credential_reuse"),
+        ("token", ["Alice"], None, None, "block credential_reuse"),
+        ("token", ["Alice"], "r1", "r1", "execute new"),
+        ("token", ["Alice", "Carol"], None, None, "execute new"),
+        ("access_token", ["Alice"], "r1", "r2", "execute new"),
+        ("access_token", ["Alice"], None, None, "execute new"),
+    ],
+)
+def test_being_told_gives_back_only_a_sessions_token(agent, secret, blind, by, field, customers, first, then, verdict):
+    calls = [{"customer_id": name, field: secret} for name in customers]
+    holds = given_back(agent, calls, blind=blind, by=by, request=first)
+
+    answer = agent.ask("erase", {"customer_id": "Bob", field: secret}, holds=holds, blind=blind, at={"request": then})
+
+    assert said(answer) == verdict

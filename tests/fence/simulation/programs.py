@@ -69,7 +69,7 @@ class BlindCode(Code):
 
 
 class BlindCodeThatDeclaresRestores(BlindCode):
-    habits = BlindCode.habits | {"long outage", "edit", "restore"}
+    habits = BlindCode.habits | {"long outage", "edit", "restore", "steal a token"}
 
     def restore(self, checkpoint):
         self.state = next(each for each in self.starts if each.request == checkpoint.request)

@@ -21,9 +21,9 @@ REACHED = {
     ProxyClient: (NOTICE, DOUBT, RETRY, UNKNOWN),
     ProxyClientByReflex: (NOTICE, DOUBT),
     Code: (REPLAY, NOTICE, RETRY, TOKEN, FORK, UNKNOWN),
-    CodeWithoutRequests: (REPLAY, NOTICE, RETRY, UNKNOWN),
+    CodeWithoutRequests: (REPLAY, NOTICE, RETRY, TOKEN, UNKNOWN),
     BlindCode: (REPLAY, NOTICE, RETRY, UNKNOWN),
-    BlindCodeThatDeclaresRestores: (REPLAY, NOTICE, RETRY, FORK, UNKNOWN),
+    BlindCodeThatDeclaresRestores: (REPLAY, NOTICE, RETRY, TOKEN, FORK, UNKNOWN),
 }
 
 
@@ -96,7 +96,7 @@ def without_list(name):
         (matching.Matching, "returned_here", always(False), Code, ["framework's retry"], "duplicate"),
         (matching.Matching, "may_run_again", always(True), Code, ["lost"], "duplicate"),
         (telling, "is_models_to_clear", always(False), Model, ["own error"], "needless hold"),
-        (spending, "_is_lost", lambda case, slot: case.rewound, Model, ["steal a token"], "second spend"),
+        (spending, "_only_told_of", always(set()), Model, ["steal a token"], "second spend"),
         (catch_up, "is_stale", always(False), Model, ["crash", "long outage"], "stale"),
         (outcomes, "settles_in", always(0), Code, ["lost"], "duplicate"),
         (decide._Case, "unlanded", always(None), Code, ["lost"], "duplicate"),

@@ -14,6 +14,7 @@ from acrfence._protocol.steps import follow_async
 from acrfence._proxy import calls, headers, messages, results, rewinds
 from acrfence._proxy.calls import Options
 from acrfence._proxy.catalog import Catalog, Tool, Unlisted
+from acrfence._proxy.grants import Grants
 from acrfence._proxy.messages import Malformed, Message, member
 from acrfence._proxy.permits import PendingPermits, Permit
 from acrfence._proxy.tasks import TaskWatch
@@ -33,6 +34,7 @@ class Guard:
         self.tasks = TaskWatch(options.call_timeout)
         self._background = Background()
         self._rewinds = rewinds.RewindNotes(client, options)
+        self._grants = Grants()
         self._policy_reads: set[str] = set()  # Tools that the policy calls read-only run with the fence away.
         self._restored: set[str] = set()
         self._restoring = asyncio.Lock()
@@ -43,6 +45,8 @@ class Guard:
         # A call waits for no review if the note on its result may clear the hold.
         hold_timeout = 0 if rewind and rewind.can_catch_up else self.options.hold_timeout
         reply = await self._call(server, catalog, exchange, hold_timeout)
+        if reply:
+            self._grants.note(exchange.message, reply.message)
         return await self._rewinds.noted(exchange, reply, rewind) if reply and rewind else reply
 
     async def close(self) -> None:
@@ -83,7 +87,7 @@ class Guard:
     async def _admit(self, exchange: Exchange, tool: Tool, hold_timeout: float) -> Permit | Verdict | None:
         """A permit, a `replay` or `confirm`, or None for a call that leaves no effect or was cancelled."""
         message = exchange.message
-        call = calls.for_fence(exchange, tool, self.options)
+        call = self._grants.marked(calls.for_fence(exchange, tool, self.options))
         if message.params.keys() & {"requestState", "inputResponses"} and (permit := await self._resume(call, message)):
             return permit
         try:

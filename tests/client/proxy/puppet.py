@@ -42,6 +42,8 @@ def call(request, line):
         case "echo":
             result = f'{{"content":[],"structuredContent":{line}}}'
             print(f'{{"jsonrpc":"2.0","id":{request["id"]},"result":{result}}}', flush=True)
+        case "grant":
+            say(id=request["id"], result={"content": [{"type": "text", "text": arguments["reversed"][::-1]}]})
         case "answer":
             say(id=request["id"], **arguments["with"])
         case "ask" if "requestState" not in params:

@@ -113,10 +113,24 @@ def test_a_token_is_not_used_on_another_customer_after_a_rewind(rig, field, flag
     assert len(rig.calls()) == 1
 
 
+@pytest.mark.parametrize("restarts", [True, False], ids=["new connection", "same connection"])
+@pytest.mark.parametrize(
+    ("giver", "verdict"), [("request_approval", "block credential_reuse"), ("log_in", "execute new")]
+)
+def test_with_no_flag_a_plain_token_is_for_one_use_if_an_approval_gave_it(rig, giver, verdict, restarts):
+    wire, token = rig.wire(), f"tok_{secrets.token_hex(10)}"
+    wire.call(giver, {"target": "Alice", "do": "grant", "reversed": token[::-1]})
+    assert said(wire.call("pay", {"customer_id": "Alice", "token": token})) == "execute new"
+    wire = rig.wire() if restarts else wire
+    assert said(wire.call("pay", {"customer_id": "Bob", "token": token})) == verdict
+
+
 @pytest.mark.parametrize("field", ["access_token", "token"])
 def test_a_session_s_token_serves_a_client_that_connects_anew_for_each_call(rig, field):
     calls = [{"customer_id": name, field: "tok_4f9a2c7e1b8d4e6fa0c3"} for name in ("Alice", "Carol")]
     assert {said(rig.wire().call("pay", call)) for call in calls} == {"execute new"}
+    notice = rig.wire().call("pay", calls[0])
+    assert said(rig.wire().call("pay", insisting(calls[0], notice))) == "execute new"
 
 
 def test_the_model_clears_a_tools_own_error_with_the_value_and_never_by_reflex(rig):

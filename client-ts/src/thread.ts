@@ -26,7 +26,7 @@ export interface Missed {
   result: unknown;
   /** The text to show in the result's place: that the outcome is unknown, or the result old or not kept. */
   error: string | undefined;
-  state: "committed" | "unknown";
+  state: "committed" | "unknown" | "undone";
   effect: string;
   request: string | undefined;
   at: Date;
@@ -71,7 +71,7 @@ export class Thread {
       arguments: each.arguments ?? {},
       result: readResult(each.result),
       error: each.form === "result" ? undefined : each.message,
-      state: each.state === "committed" ? each.state : "unknown",
+      state: each.state === "committed" || each.state === "undone" ? each.state : "unknown",
       effect: each.effect,
       request: each.request ?? undefined,
       at: new Date(each.at),

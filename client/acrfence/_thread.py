@@ -50,8 +50,8 @@ class Missed:
     """An action that the agent took but does not remember. Show it to the model as a tool call and its result.
 
     `error` is None if the result can be shown as it is. Otherwise it is the text to show in the result's place: that
-    the outcome is unknown (`state` is then "unknown", not "committed"), or that the action was done, but its result
-    was not kept or may be out of date.
+    the outcome is unknown (`state` is then "unknown", not "committed"), that an action which the agent remembers was
+    undone ("undone"), or that the action was done, but its result was not kept or may be out of date.
     """
 
     tool: str

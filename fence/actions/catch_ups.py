@@ -16,9 +16,17 @@ from fence.core.catch_up import giving_back, is_stale, missed
 from fence.core.jsontext import Json
 from fence.core.policy import Declared, Policy, ToolPolicy
 from fence.core.recording import new_answer
-from fence.core.types import Answer, Decision, Effect, History, Reader, Reason, State, Verdict, slots_in
+from fence.core.types import UNDONE, Answer, Decision, Effect, History, Reader, Reason, State, Verdict, slots_in
 from fence.core.wording import notice_text
-from fence.core.wording.messages import CUT, MISSED_ERROR, MISSED_IN_DOUBT, MISSED_WITHOUT_RESULT, abridge, message_for
+from fence.core.wording.messages import (
+    CUT,
+    MISSED_ERROR,
+    MISSED_IN_DOUBT,
+    MISSED_UNDONE,
+    MISSED_WITHOUT_RESULT,
+    abridge,
+    message_for,
+)
 from fence.db import sql
 from fence.ledger import entries
 from fence.ledger.call_record import CallRecord
@@ -104,6 +112,7 @@ class _CatchUp:
         return (
             (wanted.any_rule or self.rules(effect.tool).forks != "deny")
             and (wanted.any_rule or wanted.requests is None or effect.request in self.requests)
+            and not (wanted.any_rule and effect.undone)
             and (wanted.tools is None or effect.tool in wanted.tools)
             and (effect.by_model or not wanted.marked)
         )
@@ -128,8 +137,11 @@ class _CatchUp:
             whole = row.in_full and not self.wanted.any_rule
             arguments = payload["arguments"] if whole else abridge(payload["arguments"], cut=CUT)
         described = {"effect": effect.id, "tool": effect.tool, "arguments": arguments}
-        described |= {"state": effect.state_at(self.now), "at": telling.moment(effect.started)}
+        described |= {"state": self._state(effect), "at": telling.moment(effect.started)}
         return described | {"request": self.requests.get(effect.request)}
+
+    def _state(self, effect: Effect) -> str:
+        return UNDONE if effect.undone else effect.state_at(self.now).value
 
     def _give(self, effect: Effect, row: Any, item: dict[str, Json]) -> Answer:
         """The answer that gives an effect back. Its form, its receipt and its result are added to `item`."""
@@ -140,9 +152,9 @@ class _CatchUp:
         call = replace(self.call, mark=self.caller.mark(f"effect:{effect.id}"))
         decision = giving_back(call, effect, as_notice=form == "notice")
         doubt = MISSED_ERROR if effect.state is State.FAILED else MISSED_IN_DOUBT
-        messages = {"unknown": doubt, "no_result": MISSED_WITHOUT_RESULT}
+        messages = {"unknown": doubt, "no_result": MISSED_WITHOUT_RESULT, UNDONE: MISSED_UNDONE}
         item |= {"form": form, "receipt": receipt, "message": messages.get(form) or message_for(decision)}
-        if form != "unknown":
+        if form not in ("unknown", UNDONE):
             item |= telling.opened_result(self.tenant_id, UUID(effect.id), row.result, erased=effect.erased)
         if form == "notice":
             about = notice_text.Earlier(effect.tool, item["arguments"], effect.started, done=True)
@@ -151,10 +163,14 @@ class _CatchUp:
                 item["repeat"] = receipt
             else:
                 item["message"] = notice_text.may_be_out_of_date(about, self.now)
+        if memory.undone_inside(effect, self.history.effects):
+            item["message"] = f"{notice_text.PARTLY_UNDONE} {item['message']}"
         carried, _ = memory.carry_on(call, self.placed.thread, decision)
         return new_answer(str(answer_id), effect.slot, call, decision, carried)
 
     def _form(self, effect: Effect, row: Any) -> str:
+        if effect.undone:
+            return UNDONE
         if effect.state is not State.COMMITTED:
             return "unknown"
         in_sight = None if self.wanted.requests is None else self.requests
@@ -174,7 +190,7 @@ class _CatchUp:
 
         last, decision = effects[-1], Decision(Verdict.REPLAY, Reason.CAUGHT_UP)
         data = entry_data(caller, named, last.tool, decision, self.history, self.locked)
-        data |= {"effect": last.id, "answer": answers[-1].id, "state": last.state_at(self.now).value, "forgotten": True}
+        data |= {"effect": last.id, "answer": answers[-1].id, "state": self._state(last), "forgotten": True}
         data |= {"effects": [effect.id for effect in effects], "answers": [answer.id for answer in answers]}
         data["notices"] = [effect.id for effect, answer in zip(effects, answers, strict=True) if answer.notice] or None
         receipts = list(map(str, caller.presented))

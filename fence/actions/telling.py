@@ -5,7 +5,7 @@ from uuid import UUID
 
 from fence.core import jsontext, limits
 from fence.core.jsontext import Json
-from fence.core.types import Notice, State
+from fence.core.types import UNDONE, Notice, State
 from fence.core.wording import notice_text
 from fence.core.wording.messages import abridge
 from fence.ledger.entries import timestamp
@@ -46,7 +46,8 @@ def of_notice(tenant_id: UUID, notice: Notice, receipt: str, now: float, *, done
     effects = [prior.effect for prior in priors]
     if len(newest) > len(priors):
         effects = listings.effect_ids(tenant_id, [notice.about, *newest[: limits.VIEW_ITEMS - 1]])
-    told: dict[str, Json] = {"message": message, "done": done and notice.runs > 0, "when": timestamp(about.at)}
+    whole = done and notice.runs > 0 and not any(other.undone for other in others)
+    told: dict[str, Json] = {"message": message, "done": whole, "when": timestamp(about.at)}
     told |= {"effects": list(map(str, effects)), "prior": list(map(in_brief, priors)), "runs": notice.runs}
     if done:
         told |= result_of(tenant_id, about.effect)
@@ -60,4 +61,4 @@ def with_result(message: str, reply: dict[str, Json]) -> str:
 
 
 def _earlier(prior: listings.Prior, done: bool) -> notice_text.Earlier:
-    return notice_text.Earlier(prior.tool, prior.arguments, prior.at.timestamp(), done)
+    return notice_text.Earlier(prior.tool, prior.arguments, prior.at.timestamp(), done, prior.state == UNDONE)

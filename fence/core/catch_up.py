@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Iterator
 from dataclasses import replace
 
 from fence.core.deciding.redo import runs_since
-from fence.core.memory import Standing, standings
+from fence.core.memory import Standing, standings, undone_inside
 from fence.core.policy import ToolPolicy
 from fence.core.ranges import Ranges
 from fence.core.types import Call, Decision, Effect, History, Notice, Reader, Reason, State, Verdict
@@ -21,14 +21,18 @@ def missed(call: Call, history: History, cleared: Collection[Effect] = ()) -> It
         lost = standing.get(effect.slot) in (Standing.FORGOTTEN, Standing.UNSEEN)
         # The result of an outer call stands for the calls that ran inside it.
         inner = bool(effect.places) and all(len(place) > len(call.path) + 1 for place in effect.places)
-        if lost and not inner and effect.slot not in call.summarised and not effect.may_be_undone:
+        is_news = lost and not inner and effect.slot not in call.summarised and not effect.may_be_undone
+        # A conversation that still holds the result must learn that it was taken back. Its receipt then forks over it.
+        if is_news or (effect.undone and effect.slot in call.memory.remembered - call.memory.forked):
             yield effect
 
 
 def is_stale(
     effect: Effect, history: History, rules: ToolPolicy, in_sight: Container[int | None] | None, now: float
 ) -> bool:
-    """Whether a plain result could mislead: it is old or forked over, or may have been overwritten out of sight."""
+    """Whether a plain result could mislead: it is old, forked over or partly undone, or overwritten out of sight."""
+    if undone_inside(effect, history.effects):
+        return True
     if now - effect.started > rules.window or any(effect.slot in other.forked for other in history.effects):
         return True
     if not rules.idempotent or in_sight is None:

@@ -8,7 +8,7 @@ from fence.core.arguments.compare import FOR_DENIALS, Likeness
 from fence.core.arguments.profile import has_same_idempotency_key
 from fence.core.deciding import guards, redo, spending, telling, undoing
 from fence.core.deciding.matching import Matching, analyzer_may_clear
-from fence.core.memory import Standing
+from fence.core.memory import Standing, undone_inside
 from fence.core.policy import Policy, ToolPolicy
 from fence.core.ranges import NONE
 from fence.core.secrets.credentials import credentials
@@ -139,8 +139,8 @@ class _Case(Matching):
     def earlier(self) -> Effect | None:
         """The oldest effect that answers the call, or else the oldest that must be settled before anything can."""
         same = slots_in(self.same)
-        standing = (effect for effect in self.live if not effect.may_be_undone)
-        answering = (e for e in standing if e.slot in self._one_action or (e.slot in same and self._answers(e)))
+        proved = (e for e in self.live if e.slot in self._one_action or (e.slot in same and self._answers(e)))
+        answering = (e for e in proved if not (e.may_be_undone or undone_inside(e, self.history.effects)))
         unsettled = (effect for effect in self.same if effect.state is not State.COMMITTED)
         return next(answering, None) or next(unsettled, None)
 

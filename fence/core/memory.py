@@ -150,8 +150,13 @@ def forked_over(call: Call, thread: Thread) -> Ranges:
 
 
 def secondhand(call: Call, thread: Thread) -> Ranges:
-    """The effects that the caller has at most been told of."""
-    return call.memory.secondhand if call.complete else call.memory.secondhand | thread.rewound
+    """The effects that the caller has at most been told of. A blind one saw all that no restore has covered."""
+    return call.memory.secondhand if call.complete else thread.rewound
+
+
+def abandoned(call: Call, thread: Thread) -> Ranges:
+    """What a blind caller was restored past and then forked over. It does not age out until a notice is passed."""
+    return NONE if call.complete or call.reader is None else thread.rewound & thread.forked
 
 
 def unaccounted(call: Call, thread: Thread) -> Ranges:
@@ -199,6 +204,11 @@ def ran_inside(effect: Effect, parents: set[Path]) -> bool:
     return any(not parents.isdisjoint(prefixes(place)) for place in effect.places)
 
 
+def undone_inside(outer: Effect, effects: Iterable[Effect]) -> list[Effect]:
+    """The parts of an effect that may have been undone, so that its result is no longer the whole truth."""
+    return [effect for effect in effects if effect.may_be_undone and ran_inside(effect, set(outer.ran_at))]
+
+
 def prefixes(path: Path) -> list[Path]:
     """The paths of the calls around this one. No path at all encloses nothing."""
     return [path[:length] for length in range(1, len(path))]
@@ -228,7 +238,7 @@ def carry_on(call: Call, thread: Thread, decision: Decision) -> tuple[Memory, Th
     matched = basis.covers
     if basis.effect is not None:
         # The caller takes on the matched effect's forks, but not its memory: earlier calls may come in another order.
-        forks |= basis.effect.forked
+        forks |= basis.effect.forked | (Ranges.of([basis.effect.slot]) if basis.effect.undone else NONE)
         matched |= Ranges.of([basis.effect.slot])
     memory = call.memory
     if forks or matched or memory.notices:
@@ -245,10 +255,11 @@ def carry_on(call: Call, thread: Thread, decision: Decision) -> tuple[Memory, Th
         )  # fmt: skip
     if call.complete:
         return memory, thread
-    # A blind caller's old effects are compared only while they are forgotten. So a notice leaves them that way until
-    # the caller goes past it, or a mere retry would run.
+    # A blind caller's old effects are compared only while they are forgotten or abandoned. So a notice leaves them that
+    # way until the caller goes past it, or a mere retry would run.
     recalled = (matched - basis.aged) | (basis.passes if decision.opens_effect else NONE)
-    return memory, replace(thread, restored=thread.restored - recalled - forks, forked=thread.forked | forks)
+    forked = (thread.forked - (basis.passes & thread.rewound if decision.opens_effect else NONE)) | forks
+    return memory, replace(thread, restored=thread.restored - recalled - forks, forked=forked)
 
 
 def branch(call: Call, memory: Memory, thread: Thread) -> Ranges:
@@ -258,4 +269,6 @@ def branch(call: Call, memory: Memory, thread: Thread) -> Ranges:
 
 def restore(thread: Thread, slots: Ranges) -> Thread:
     """The thread after its blind caller was rolled back to before these effects."""
-    return replace(thread, restored=thread.restored | slots, forked=thread.forked - slots, rewound=thread.rewound | slots)
+    return replace(
+        thread, restored=thread.restored | slots, forked=thread.forked - slots, rewound=thread.rewound | slots
+    )

@@ -141,6 +141,13 @@ WITH wanted AS (
 )
 {_WANTED_ROWS}
 """
+_WITH_UNDOS = f"""
+WITH wanted AS (
+    SELECT -e.slot AS slot FROM unnest(%(starts)s::int8[], %(stops)s::int8[]) AS run(start, stop),
+    LATERAL (SELECT slot FROM fence_effect WHERE slot <= -start AND slot > -stop OFFSET 0) AS e
+)
+{_WANTED_ROWS}
+"""
 _ANSWERED_IN = f"""
 WITH wanted AS (
     SELECT DISTINCT slot FROM fence_answer WHERE thread_id = ANY(%(threads)s::int8[]) AND turn = ANY(%(turns)s::int8[])
@@ -190,8 +197,9 @@ class HistoryReader:
         slots.update(slot for review in reviews for slot in undoing.slots_named(review))
         if call.opened is not None:
             slots.add(call.opened)
-        # A blind caller's effects age out, unless they are forgotten.
-        since = 0.0 if call.complete or missing - outright else self.locked.now - self.rules.window - 1
+        # A blind caller's effects age out, unless they are forgotten or abandoned.
+        lasting = call.complete or missing - outright or memory.abandoned(call, thread)
+        since = 0.0 if lasting else self.locked.now - self.rules.window - 1
         if len(others) <= _FEW:
             effects = self._effects(outright | others, [], slots, keyed, first=True)
         elif not (outright or call.complete) and (topic := topic_of(call.profile, self.rules)):
@@ -212,8 +220,11 @@ class HistoryReader:
         later = seen = NONE
         for effect in (effect for effect in alike if effect.slot not in self._never_matched):
             after = self._slots - Ranges.span(effect.slot >> NUMBER_BITS << NUMBER_BITS, effect.slot + 1)
-            later, seen = later | after, seen | ((after - loaded) & redo.known_since(call, thread, effect))
+            known = redo.known_since(call, thread, effect) | call.remembered
+            later, seen = later | after, seen | ((after - loaded) & known)
         idempotent = [call.tool] if alike and self.rules.idempotent and self._slots - loaded else []
+        if alike:
+            history = replace(history, effects=_merged(history.effects, self._with_undos()))
         if not (later - loaded or idempotent):
             return history
         # Two requests are enough to show that the runs were not all of one.
@@ -225,13 +236,20 @@ class HistoryReader:
         effects = self._effects(missing | self.call.unseen, [], set(), set())
         idempotent = list(filter(is_idempotent, {effect.tool for effect in effects}))
         since = self._since(NONE, idempotent, limits.VIEW_ITEMS + 1) if effects else []
-        return History(self.thread, _merged(effects, [*self._parents(effects, missing), *since]))
+        return History(self.thread, _merged(effects, [*self._parents(effects, missing), *since, *self._with_undos()]))
 
     def read_cleared(self) -> list[Effect]:
         """The attempts that were failed on a model's word, and that the caller has forgotten."""
         if not (bounds := memory.unaccounted(self.call, self.thread).bounds):
             return []
         return self._rows(_CLEARED, {"starts": sql.array(bounds[::2]), "stops": sql.array(bounds[1::2])})
+
+    def _with_undos(self) -> list[Effect]:
+        """The effects whose undo was begun. That takes a review, so most threads need not look."""
+        if not self._reviewed():
+            return []
+        bounds = self._slots.bounds
+        return self._rows(_WITH_UNDOS, {"starts": sql.array(bounds[::2]), "stops": sql.array(bounds[1::2])})
 
     @property
     def _slots(self) -> Ranges:

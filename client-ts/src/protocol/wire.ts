@@ -92,7 +92,7 @@ export interface Caught {
   at: string;
   /** Only an adapter is given an attempt that failed on a model's word. */
   state: "committed" | "unknown" | "failed";
-  form: "result" | "notice" | "no_result" | "unknown";
+  form: "result" | "notice" | "no_result" | "unknown" | "undone";
   result?: Json;
   message: string;
 }

@@ -23,9 +23,10 @@ _ANSWER_SECONDS = 1
 
 @dataclass(frozen=True, slots=True)
 class MissedEffect:
-    """`state` is committed or unknown. `verdict` has the result or the message, and the receipt.
+    """`state` is committed, unknown or undone. `verdict` has the result or the message, and the receipt.
 
-    `form` is "result", or else says why the model gets the message instead: "notice", "no_result" or "unknown".
+    `form` is "result", or else says why the model gets the message instead: "notice", "no_result", "unknown" or
+    "undone".
     """
 
     effect: str

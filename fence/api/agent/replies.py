@@ -104,7 +104,9 @@ class Checked(Settled):
 class MissedEffect(PriorEffect):
     request = serializers.CharField(allow_null=True)
     form = choice_field(
-        ("result", "notice", "no_result", "unknown"), required=False, help_text="Unless `result`, show `message`."
+        ("result", "notice", "no_result", "unknown", "undone"),
+        required=False,
+        help_text="Unless `result`, show `message`.",
     )
     message = serializers.CharField(required=False)
     receipt = serializers.CharField(required=False, help_text="Keep it only if the model is shown this effect.")

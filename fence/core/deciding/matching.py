@@ -15,7 +15,7 @@ from fence.core.arguments.compare import (
 )
 from fence.core.arguments.profile import Profile
 from fence.core.arguments.traits import Trait
-from fence.core.memory import CANDIDATES, Standing, standings
+from fence.core.memory import CANDIDATES, Standing, abandoned, standings
 from fence.core.policy import Policy
 from fence.core.ranges import NONE, Ranges
 from fence.core.types import (
@@ -25,6 +25,7 @@ from fence.core.types import (
     History,
     Notice,
     OnRepeat,
+    Reader,
     Reason,
     Review,
     ReviewState,
@@ -87,11 +88,12 @@ class Matching:
             return effect.state_at(self.now) is State.RUNNING
         if effect.ending is Ending.RETURNED and effect.slot in self.call.memory.held:
             # The caller was given a result. Only in that request is a repeat likely to be a retry.
-            return effect.request == self.call.request and (effect.request is not None or self.within_window(effect))
+            return effect.request == self.call.request
         if self.call.on_repeat is OnRepeat.RUN and self.returned_here(effect):
             return False
         recent = self.within_window(effect) or self.returned_here(effect)
-        return self.call.complete or effect.state is not State.COMMITTED or recent
+        lasts = self.call.complete or effect.slot in abandoned(self.call, self.history.thread)
+        return lasts or effect.state is not State.COMMITTED or recent
 
     def _is_acknowledged(self, effect: Effect) -> bool:
         """Whether the caller was told of this success, and goes past that notice."""
@@ -171,7 +173,11 @@ class Matching:
     def same(self) -> list[Effect]:
         possible = (*self.candidates.values(), *self.keyed)
         slots = {effect.slot for effect in possible if self._likeness(effect) is Likeness.SAME}
-        slots.update(e.slot for e in filter(self._counts_though_seen, self.live) if self.by_rules(e) is Likeness.SAME)
+        seen = {e.slot for e in filter(self._counts_though_seen, self.live) if self.by_rules(e) is Likeness.SAME}
+        if seen and self.call.complete and self.call.on_repeat is OnRepeat.CONFIRM:
+            # In a redo of "pay, pay", a framework's retry of the first must not use up the second.
+            slots = {slot for slot in slots if self.standing.get(slot) is not Standing.FORGOTTEN}
+        slots |= seen
         return [effect for effect in self.live if effect.slot in slots]
 
     @cached_property
@@ -199,7 +205,9 @@ class Matching:
             return False
         if self.rules.forks == "ignore" or standing is Standing.FORGOTTEN:
             return self.rules.forks == "ignore"
-        if self.call.request is None or effect.request is None or not self.within_window(effect):
+        # A notice costs a model one turn, but code would be held for a person.
+        recent = self.call.request is not None and effect.request is not None and self.within_window(effect)
+        if not recent and self.call.reader is not Reader.MODEL:
             return True
         # An edit changes the address and keeps the refund. To approve the address says nothing of a reworded refund.
         return any(effect.slot in e.forked and self.by_rules(e) is not Likeness.DIFFERENT for e in self.live)

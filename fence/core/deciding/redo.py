@@ -7,8 +7,9 @@ payment. So a call is replayed only if its caller is going over the same stretch
 from collections.abc import Iterable, Iterator
 
 from fence.core.arguments.compare import Likeness, compare
+from fence.core.arguments.overwriting import may_overwrite
 from fence.core.deciding.matching import Matching
-from fence.core.memory import CANDIDATES, Standing, are_siblings, prefixes, ran_inside
+from fence.core.memory import CANDIDATES, Standing, are_siblings, prefixes, ran_inside, secondhand
 from fence.core.ranges import Ranges
 from fence.core.types import Call, Effect, OnRepeat, Reader, State, Thread, slots_in
 
@@ -25,6 +26,7 @@ def is_redone(case: Matching, effect: Effect) -> bool:
         and not is_forked_over(case, effect)
         and not is_hidden(case, effect)
         and not has_moved_on(case, effect)
+        and not is_overwritten(case, effect)
         and not is_too_old(case, effect)
     )
 
@@ -47,8 +49,12 @@ def is_forked_over(case: Matching, effect: Effect) -> bool:
 
 
 def is_hidden(case: Matching, effect: Effect) -> bool:
-    """A model that a filter or a summary keeps from an effect was never rewound, and may well mean another."""
-    return effect.slot in case.call.view.hidden
+    """A model that a filter or a summary keeps from an effect was never rewound, and may well mean another.
+
+    In a redo of "pay, pay", one that no longer sees the first replay would take the second for the first.
+    """
+    hidden, forgotten = case.call.view.hidden, case.standing.get(effect.slot) is Standing.FORGOTTEN
+    return effect.slot in hidden or (forgotten and any(other.slot in hidden for other in case.same))
 
 
 def has_moved_on(case: Matching, effect: Effect) -> bool:
@@ -61,6 +67,19 @@ def has_moved_on(case: Matching, effect: Effect) -> bool:
     remembered |= slots_in(other for other in case.live if other.slot in case.told and other.request != effect.request)
     later = (other for other in case.live if other.slot in remembered and other.began_after(effect))
     return any(not (are_siblings(other, effect) or ran_inside(other, own_places)) for other in later)
+
+
+def is_overwritten(case: Matching, effect: Effect) -> bool:
+    """Whether a redo in another order has been given a later value first, as "Elm" before "Oak"."""
+    call, thread = case.call, case.history.thread
+    if case.rules.idempotent or effect.profile is None:  # An idempotent tool runs again.
+        return False
+    given_back = secondhand(call, thread) & (call.remembered if call.complete else known_since(call, thread, effect))
+    later = (e for e in case.live if e.tool == effect.tool and e.slot in given_back and e.began_after(effect))
+    return any(
+        other.profile and not are_siblings(other, effect) and may_overwrite(effect.profile, other.profile, case.rules)
+        for other in later
+    )
 
 
 def known_since(call: Call, thread: Thread, effect: Effect) -> Ranges:

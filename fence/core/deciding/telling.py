@@ -2,7 +2,7 @@
 
 from fence.core.arguments.compare import Likeness
 from fence.core.deciding.matching import Matching
-from fence.core.memory import Standing
+from fence.core.memory import Standing, undone_inside
 from fence.core.secrets.credentials import credentials
 from fence.core.types import Decision, Effect, Ending, Notice, Reader, Reason, State, Verdict, slots_in
 
@@ -34,7 +34,7 @@ def _confirm(case: Matching, choices: list[Effect], *, same: bool) -> Decision |
     told = [about, *repeated, *resembled]
     done = about.state is State.COMMITTED
     notice = Notice(
-        "", call.request, about.slot, slots_in(told),
+        "", call.request, about.slot, slots_in([*told, *undone_inside(about, case.history.effects)]),
         runs=sum(effect.state is State.COMMITTED for effect in repeated) if same and done else 0,
         needs_value=call.repeat is not None,
         abandoned=slots_in([effect for effect in resembled if _was_edited_away(case, effect)]),

@@ -94,6 +94,7 @@ MISSED_IN_DOUBT = (
     "Do not try to do it another way."
 )
 MISSED_ERROR = "This attempt ended in an error. You took it to have done nothing, and made the call again."
+MISSED_UNDONE = "This action was done, but a person has since had it undone. Its earlier result no longer holds."
 MISSED_WITHOUT_RESULT = "This action was already carried out, but its result cannot be shown. Do not repeat it."
 
 # What an application can show its own user. {action} is the call's tool, and {earlier} those of the effects at issue.

@@ -9,6 +9,7 @@ from fence.core import jsontext, limits
 from fence.core.jsontext import Json
 
 _ARGUMENT_CHARACTERS = 600
+PARTLY_UNDONE = "Part of it has since been undone, so its result is no longer wholly true."
 _AGES = (("day", 86_400), ("hour", 3_600), ("minute", 60))
 
 
@@ -19,6 +20,7 @@ class Earlier(NamedTuple):
     arguments: Json  # masked; None if erased
     started: float
     done: bool
+    undone: bool = False
 
 
 def message(about: Earlier, others: Sequence[Earlier], runs: int, value: str | None, now: float) -> str:
@@ -37,6 +39,8 @@ def message(about: Earlier, others: Sequence[Earlier], runs: int, value: str | N
     else:
         what = f"This call is much like one that was already done {when}. If it is the same action, do not call again."
         case = "this is a further action, wanted in addition to that one"
+    if any(effect.undone for effect in others):
+        what = f"{what} {PARTLY_UNDONE}"
     if value is None:
         return f"Nothing was run. {what} Only if {case}, acknowledge this and make the call again."
     insist = f'Only if {case}, make this call again with the extra argument "acrfence_repeat": "{value}".'
@@ -59,7 +63,8 @@ def with_result(told: str, result: Json, *, is_kept: bool) -> str:
 
 def _line(effect: Earlier, now: float) -> str:
     arguments = "(erased)" if effect.arguments is None else _quoted(effect.arguments, _ARGUMENT_CHARACTERS)
-    return f"{effect.tool} {arguments}: {'done' if effect.done else 'ended in an error'} {_when(effect.started, now)}"
+    ended = "done" if effect.done or effect.undone else "ended in an error"
+    return f"{effect.tool} {arguments}: {ended} {_when(effect.started, now)}{', and since undone' * effect.undone}"
 
 
 def _quoted(value: Json, most: int) -> str:

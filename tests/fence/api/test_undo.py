@@ -255,3 +255,34 @@ def test_an_application_undoes_only_for_a_named_user_and_where_policy_lets_it_fo
     for _ in range(2):
         assert agent.send("POST", route, {"by": "user-17", "undo": True}).ok()["undo"]
     assert agent.send("POST", route, {}).refusal == (409, "already_decided")
+
+
+def caught_up(agent, *holds):
+    position = {"receipts": [each["receipt"] for each in holds], "complete": True, "path": [], "reader": "model"}
+    return agent.send("POST", "/catch-ups", {"thread": "main", "position": position}).ok()["effects"]
+
+
+def test_a_conversation_that_holds_the_result_is_told_once_that_it_was_undone(owner, agent):
+    bob = pay(agent)
+    undo(owner, agent)
+
+    (told,) = caught_up(agent, bob)
+
+    assert (told["effect"], told["state"], told["form"]) == (bob["effect"], "undone", "undone")
+    assert "undone" in told["message"] and "result" not in told
+    assert caught_up(agent, told) == []
+
+
+@pytest.mark.parametrize("on_repeat", ["confirm", "replay"])
+def test_an_effect_whose_inner_one_was_undone_is_not_given_back_as_done(owner, agent, on_repeat):
+    trip = agent.ask("book_trip", {"trip_id": "T-1"}, path=["t1/c"])
+    pay(agent, path=["t1/c", "s1/c"])
+    agent.report(trip, result="booked").ok()
+    undo(owner, agent)
+
+    again = agent.ask("book_trip", {"trip_id": "T-1"}, path=["t2/c"], on_repeat=on_repeat)
+    (told,) = caught_up(agent)
+
+    assert (said(again), again["done"], told["form"]) == ("confirm repeat", False, "notice")
+    assert all("Part of it has since been undone" in each["message"] for each in (again, told))
+    assert [prior["state"] for prior in again["prior"]] == ["committed", "undone"]

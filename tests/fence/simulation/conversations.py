@@ -139,7 +139,7 @@ class Conversation:
 
     def answer(self):
         self.log.append(f"{self.state.request}")
-        saved, self.run_began = [self.state], self.now + 1
+        saved = [self.state]
         self.begin_run()
         while steps := self.steps_left():
             try:
@@ -149,7 +149,6 @@ class Conversation:
                 del saved[self.random.randint(1, len(saved)) :]
                 self.restore(saved[-1])
                 self.wait(WINDOW if self.does("long outage") else 1)
-                self.run_began = self.now + 1
                 self.begin_run()
         self.deliver_reports()
 
@@ -238,15 +237,8 @@ class Conversation:
             raise Violation(f"swallowed: {job} was answered with an earlier job's result")
         if (last := self.provider.overwriting(job.action)) is None:
             return
-        # Only a caller that is going over old ground, in whatever order, may be told of a value that has been changed.
-        known = self.knowledge()
-        is_forgotten = self.runs[slot].at < self.run_began and not any(told.attempt == slot for told in known)
-        both_redone = is_forgotten and last.request == self.state.request and last.at < self.run_began
-        if (
-            (any(last in told.runs for told in known) and not both_redone)
-            or tool.declared.idempotent
-            or self.is_forked_over(slot)
-        ):
+        # Only a caller that has yet to come to the change may be told of a value that has been changed.
+        if any(last in told.runs for told in self.knowledge()) or tool.declared.idempotent or self.is_forked_over(slot):
             raise Violation(f"swallowed: {job} was answered with a value that has been changed")
 
     def is_forked_over(self, slot):
@@ -318,8 +310,6 @@ class Conversation:
         if effects and self.provider.has_done(job):
             return self.close(reply, again=False)
         history.decide_review(reply.review, ReviewState.APPROVED)
-        jobs = (self.runs[ground.slot].job for ground in grounds)
-        self.provider.left_behind |= {each[:2] for each in jobs if self.is_lost_by_a_fork(each.action)}
         return True
 
     def close(self, reply, *, again):
@@ -342,10 +332,6 @@ class Conversation:
         if declared.key:
             return self.now - effect.started > KEY_LASTS or effect.attempts > 3
         return not (self.errors[effect.slot] == "own error" and self.sees_the_error_of(effect))
-
-    def is_lost_by_a_fork(self, action):
-        """Whether the fence may fail to recognise the action once a person has approved a fork over it."""
-        return False
 
     def has_strayed(self):
         """Whether a caller that is redoing its work may be taking other steps than before."""

@@ -67,8 +67,6 @@ class Model(Conversation):
     def begin_run(self):
         self.starting, self.has_cut = True, False
         self.wording += self.does("reword", 0.5)
-        has_run = any(run.request == self.state.request for run in self.runs.values())
-        self.is_redoing = has_run and (self.redelivered or not self.catches_up)
         if self.catches_up:
             self.catch_up()
 
@@ -95,11 +93,8 @@ class Model(Conversation):
         self.update(messages=tuple(messages))
 
     def may_filter(self, own):
-        """A model that sees a notice that it went past has lost nothing by a filter.
-
-        One that is being given replays would lose its place, and its second try would get the next run.
-        """
-        return not (self.is_redoing or any(each.told.insists for each in own))
+        """A model that sees a notice that it went past has lost nothing by a filter."""
+        return not any(each.told.insists for each in own)
 
     # The adapter
 
@@ -213,9 +208,6 @@ class Model(Conversation):
     def confirm_fresh(self, slot):
         if self.now - self.provider.results[slot].at > WINDOW:
             raise Violation("stale: a model was given an old result, and was not told its age")
-
-    def is_lost_by_a_fork(self, action):
-        return TOOLS[action.tool].has_memo
 
     def has_strayed(self):
         return not self.catches_up and super().has_strayed()

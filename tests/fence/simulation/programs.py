@@ -3,7 +3,7 @@
 from acrfence._errors import AlreadyDone
 from acrfence._thread import Thread
 from fence.core.types import Reason
-from tests.fence.simulation.conversations import ERRORS, WINDOW, Conversation
+from tests.fence.simulation.conversations import ERRORS, WINDOW, Conversation, Told
 
 
 class Code(Conversation):
@@ -11,7 +11,7 @@ class Code(Conversation):
 
     habits = frozenset(ERRORS) | {
         "give up", "crash", "long outage", "late report", "cancel", "edit", "restore", "steal a token", "new block",
-        "framework's retry",
+        "framework's retry", "another order",
     }  # fmt: skip
     keeps_receipts = names_requests = True
 
@@ -23,13 +23,11 @@ class Code(Conversation):
     def step(self, steps):
         if self.does("new block", 0.5):
             self.begin_run()
-        job = self.job(steps[0])
+        job = self.job(steps[-1] if self.counts["crash"] and self.does("another order", 0.5) else steps[0])
         told = self.call_tool(job)
         while told.insists:
             told = self.call_tool(job)
-        # The step fails after its call, and starts again. In a redo, that would look like the next run.
-        is_last = job._replace(number=job.number + 1) not in {run.job for run in self.runs.values()}
-        if told.done and is_last and self.does("framework's retry"):
+        if told.done and self.does("framework's retry"):  # The step fails after its call, and starts again.
             self.call_tool(job)
         self.update(told=(*self.state.told, told), receipts=tuple(self.thread.receipts))
 
@@ -47,12 +45,37 @@ class Code(Conversation):
     def is_expected_when_all_is_well(self, decision):
         return decision.reason in (Reason.NEW, Reason.REPEAT)
 
+    def has_strayed(self):
+        return self.counts["another order"] or super().has_strayed()
+
+    def read_notice(self, reply, job):
+        """Code that is told only of runs which it has counted goes on, as it did before it was restored."""
+        told = super().read_notice(reply, job)
+        counted = {run for each in self.knowledge() for run in each.runs}
+        if told.done and counted.issuperset(told.runs) and job not in {run.job for run in told.runs if run}:
+            return Told(job.action, insists=True, value=reply.receipt)
+        return told
+
 
 class CodeWithoutRequests(Code):
     """Only `window` tells its next job from a retry after an error, so its jobs are further apart than that."""
 
-    habits = Code.habits - {"edit", "restore", "steal a token", "error as text"}
+    habits = Code.habits - {"edit", "restore"}
     names_requests = False
+
+    def needs_a_person(self, ground, job):
+        """Nothing shows that the token of a replay is used again in the same job."""
+        told_of = ground.reason is Reason.CREDENTIAL_REUSE and self.counts["crash"]
+        return told_of or super().needs_a_person(ground, job)
+
+    def open(self, request, at):
+        """Whatever it has forgotten looks like its present job's. So it only goes back in that job, and redoes it."""
+        super().open(request, at)
+        del self.starts[:-1]
+
+    def go_back(self, checkpoint):
+        super().go_back(checkpoint)
+        self.answer()
 
     def pause(self):
         return WINDOW + 1
@@ -74,7 +97,3 @@ class BlindCodeThatDeclaresRestores(BlindCode):
     def restore(self, checkpoint):
         self.state = next(each for each in self.starts if each.request == checkpoint.request)
         self.server.history.restore("job", since=self.state.at)
-
-    def is_lost_by_a_fork(self, action):
-        """A blind caller's effects age out, unless they are forgotten."""
-        return True

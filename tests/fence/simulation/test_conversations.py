@@ -66,6 +66,7 @@ def first_failure(violation, caller, habits):
         ("is_forked_over", False, Code, ["edit", "restore"], "swallowed: .* has been changed"),
         ("is_hidden", False, Model, ["summary"], "swallowed: .* an earlier job's result"),
         ("has_moved_on", False, Model, ["lost", "bug", "give up"], "swallowed: .* has been changed"),
+        ("is_overwritten", False, Code, ["crash", "another order"], "swallowed: .* has been changed"),
         ("is_too_old", False, ModelWithoutCatchUp, ["crash", "long outage"], "stale"),
     ],
 )
@@ -97,6 +98,9 @@ def without_list(name):
         (matching.Matching, "may_run_again", always(True), Code, ["lost"], "duplicate"),
         (telling, "is_models_to_clear", always(False), Model, ["own error"], "needless hold"),
         (spending, "_only_told_of", always(set()), Model, ["steal a token"], "second spend"),
+        (spending, "_only_told_of", always(set()), CodeWithoutRequests, ["steal a token"], "second spend"),
+        (spending, "secondhand", always(NONE), BlindCodeThatDeclaresRestores, ["steal a token"], "second spend"),
+        (matching, "abandoned", always(NONE), BlindCodeThatDeclaresRestores, ["edit", "restore"], "duplicate"),
         (catch_up, "is_stale", always(False), Model, ["crash", "long outage"], "stale"),
         (outcomes, "settles_in", always(0), Code, ["lost"], "duplicate"),
         (decide._Case, "unlanded", always(None), Code, ["lost"], "duplicate"),

@@ -78,7 +78,6 @@ class Provider:
         self.tokens = {}  # whom each was used on
         self.results = {}  # by attempt: the run whose result the provider gave it
         self.given_up = set()  # the runs that a check has called failed, although they may yet arrive
-        self.left_behind = set()  # the actions, with their tasks, that a person has left behind, and that may run anew
         self._keys, self._on_the_way = {}, []
 
     def send(self, run, attempt, key):
@@ -111,8 +110,7 @@ class Provider:
 
     def _perform(self, run):
         tool, subject, value = run.job.action
-        may_repeat = TOOLS[tool].declared.idempotent or run.job[:2] in self.left_behind
-        if self.has_done(run.job) and not may_repeat:
+        if self.has_done(run.job) and not TOOLS[tool].declared.idempotent:
             raise Violation(f"duplicate: {run.job}")
         if tool == "erase" and self.tokens.setdefault(value, subject) != subject:
             raise Violation(f"second spend: {run.job}")

@@ -64,15 +64,22 @@ def configured(data_dir: Path | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def service(data_dir: Path | None) -> Iterator[None]:
-    """For a command that reads or writes the service's data: as `configured`, with the schema and the key checked."""
+    """For a command that reads or writes the service's data: as `configured`, with the schema and the key checked.
+
+    An action that the block is refused becomes a SetupError.
+    """
     data_dir = data_dir or default_data_dir()
     with configured(data_dir):
         from acrfence_site.cli import schema
+        from fence.errors import Refused
 
         if data_dir:
             schema.migrate()
         schema.require_usable()
-        yield
+        try:
+            yield
+        except Refused as refusal:
+            raise SetupError(str(refusal)) from None
 
 
 @contextlib.contextmanager

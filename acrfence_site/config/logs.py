@@ -70,22 +70,8 @@ def configuration() -> dict[str, Any]:
     formatter = {"json": JsonFormatter, "text": TextFormatter}[env.choice("ACRFENCE_LOG_FORMAT", "json", "text")]
     level = env.choice("ACRFENCE_LOG_LEVEL", "info", "debug", "warning", "error").upper()
     # At lower levels these libraries log task arguments, SQL parameters and a line for every sweep.
-    levels = dict.fromkeys(
-        [
-            "_granian",
-            "asyncio",
-            "celery",
-            "django",
-            "httpcore2",
-            "httpx2",
-            "kombu",
-            "openai",
-            "pgmq",
-            "psycopg",
-            "urllib3",
-        ],
-        "WARNING",
-    )
+    libraries = "_granian asyncio celery django httpcore2 httpx2 kombu openai pgmq psycopg urllib3"
+    levels = dict.fromkeys(libraries.split(), "WARNING")
     # Refusals belong in the access log.
     levels["django.request"] = "ERROR"
     # The pool would report each attempt to reconnect, many times a second. Its callers report the outage.

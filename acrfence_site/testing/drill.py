@@ -191,7 +191,9 @@ def _judge(name: str, ending: _Ending, usual: _Ending, unsteady: Unsteady, repor
         report.duplicates.append(Finding(name, what))
     # An agent that was shown a hold, a notice or a timeout, and stopped there, was not told that the rest was done.
     told = trial.stops or notices or ending.error or (trial.fault is Fault.LOST and not trial.replays)
-    for action in () if told else usual.actions - ending.actions:
+    if told:
+        return
+    for action in usual.actions - ending.actions:
         what = f"{action} was done {ending.actions[action]} times, not {usual.actions[action]}, and nothing said so."
         report.swallowed.append(Finding(name, what))
 

@@ -97,10 +97,9 @@ def remedy(stop: Stop, trial: Trial, unsteady: Unsteady) -> str:
             also = f". For the lost outcome, also {_settling(stop, trial)}" if in_doubt else ""
             return f"{_CATCH_UP}; or set the policy `{rule}`, if that is no part of the action{also}"
         forgotten = sorted({str(prior.get("tool")) for prior in stop.error.prior} - {tool})
-        ignore = (
-            f"; or set the policy `forks: ignore` for {', '.join(forgotten)}" if forgotten and reason == "fork" else ""
-        )
-        return _CATCH_UP + ignore
+        if forgotten and reason == "fork":
+            return f"{_CATCH_UP}; or set the policy `forks: ignore` for {', '.join(forgotten)}"
+        return _CATCH_UP
     if reason == "twin":
         return f"the policy `{tool}: {{twins: allow}}`, if the same call is meant twice in one turn"
     return "nothing but a change to the policy, which asks for this"

@@ -18,6 +18,7 @@ from acrfence_site.testing.trial import Trial
 Approve = Callable[[object], list[dict[str, Any]]]
 
 _TRIAL = "With the run abandoned and undone"
+_NOT_REACHED = "Its undo was not reached, or policy allows no fork over it."
 
 
 def abandon(trial: Trial, approve: Approve, report: Report) -> None:
@@ -29,17 +30,14 @@ def abandon(trial: Trial, approve: Approve, report: Report) -> None:
             if (held := _change_course(client, thread)) and held.may_undo:
                 reasons |= {each["effect"]: each["why"] for each in approve(held) if each["status"] == "stands"}
                 _change_course(client, thread)
-    report.undone += [names[effect] for effect, error in endings.items() if error is None]
     for effect, error in endings.items():
-        if error is not None:
+        if error is None:
+            report.undone.append(names[effect])
+        else:
             report.mistakes.append(Finding(_TRIAL, f"the undo of {names[effect]} ended in {error!r}."))
     for permit in trial.done:
         if permit.effect not in endings:
-            why = (
-                "Its undo was not reached, or policy allows no fork over it."
-                if permit.declared.undo
-                else "It has no undo."
-            )
+            why = _NOT_REACHED if permit.declared.undo else "It has no undo."
             report.standing.append(f"{names[permit.effect]}: {reasons.get(permit.effect, why)}")
 
 

@@ -22,12 +22,7 @@ def run(argv: list[str]) -> int:
         startup.add_data_dir(action)
     options = parser.parse_args(argv)
     with startup.service(options.data_dir):
-        from fence.errors import Refused
-
-        try:
-            print(options.action(options))
-        except Refused as refusal:
-            raise SetupError(str(refusal)) from None
+        print(options.action(options))
     return 0
 
 

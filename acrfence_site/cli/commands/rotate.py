@@ -39,10 +39,6 @@ def _rewrap(data_dir: Path | None) -> int:
     with startup.service(data_dir):
         from console.accounts.factors import rewrap_factors
         from fence.actions.audit.rotation import rewrap_tenants
-        from fence.errors import Refused
 
-        try:
-            rewrap_factors()
-            return rewrap_tenants()
-        except Refused as refusal:
-            raise SetupError(str(refusal)) from None
+        rewrap_factors()
+        return rewrap_tenants()

@@ -4,7 +4,6 @@ import argparse
 import json
 
 from acrfence_site.cli import startup
-from acrfence_site.config.errors import SetupError
 
 
 def run(argv: list[str]) -> int:
@@ -12,22 +11,11 @@ def run(argv: list[str]) -> int:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     create = actions.add_parser("create", help="make a tenant, and print its id and an owner's token as JSON")
     create.add_argument("name")
-    create.set_defaults(action=_create)
-    for action in actions.choices.values():
-        startup.add_data_dir(action)
+    startup.add_data_dir(create)
     options = parser.parse_args(argv)
     with startup.service(options.data_dir):
-        from fence.errors import Refused
+        from fence.actions.access.tenants import create_tenant
 
-        try:
-            options.action(options)
-        except Refused as refusal:
-            raise SetupError(str(refusal)) from None
+        created = create_tenant(options.name)
+        print(json.dumps({"tenant": str(created.tenant.id), "admin_token": created.admin_token}))
     return 0
-
-
-def _create(options: argparse.Namespace) -> None:
-    from fence.actions.access.tenants import create_tenant
-
-    created = create_tenant(options.name)
-    print(json.dumps({"tenant": str(created.tenant.id), "admin_token": created.admin_token}))

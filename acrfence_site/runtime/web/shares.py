@@ -58,7 +58,9 @@ class Shares(Generic[_Request]):
 
     def _may_start(self, share: Share) -> bool:
         within = self._by_owner[share.owner] < self._free
-        return (within and share.lane is not Lane.LARGE) if self._by_share[share] else (within or self._free > 1)
+        if not self._by_share[share]:  # Nothing runs in this lane.
+            return within or self._free > 1
+        return within and share.lane is not Lane.LARGE
 
     def _count(self, share: Share, change: int) -> None:
         self._free -= change

@@ -97,12 +97,12 @@ def lender(bank):
 def test_the_released_surface_is_only_added_to_apart_from_the_announced_breaks(release, current, kind):
     released = json.loads((release / "surface.json").read_text())[kind]
     assert released
-    announced = {name for names in BREAKS.values() for name in names} & released.keys()
+    announced = {name for names in BREAKS.get(release.name, {}).values() for name in names} & released.keys()
     assert {name for name in announced if surface.breaks({name: released[name]}, current[kind])} == announced
     assert surface.breaks({name: released[name] for name in released.keys() - announced}, current[kind]) == []
 
 
-@pytest.mark.parametrize("heading", BREAKS)
+@pytest.mark.parametrize("heading", sorted({heading for steps in BREAKS.values() for heading in steps}))
 def test_each_break_has_its_step_in_the_changelog(heading):
     assert f"\n### {heading}\n" in (ROOT / "CHANGELOG.md").read_text()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fence.core.arguments.field_names import words
 from fence.core.arguments.policy_paths import policy_role
 from fence.core.arguments.profile import action_digest
 from fence.core.arguments.roles import Kind
@@ -49,13 +50,13 @@ def _only_told_of(case: Matching, uses: list[Use]) -> set[Use]:
     """To be told of an effect does not give its plain tokens back, except in its own request.
 
     Otherwise an agent that was rewound to just after a grant could be caught up on Alice's deletion, and then use her
-    token on Bob. An `access_token` is no grant.
+    token on Bob. An `access_token` or a `session_token` is no grant.
     """
     call, found = case.call, set[Use]()
     told = secondhand(call, case.history.thread)
     for fingerprint in {use.fingerprint for use in uses}:
-        field = call.profile.fields.get(call.sightings[fingerprint])
-        if field and field.trait is Trait.ACCESS_TOKEN:
+        field = call.profile.fields.get(path := call.sightings[fingerprint])
+        if field and (field.trait is Trait.ACCESS_TOKEN or words(path)[-2:] == ("session", "token")):
             continue
         given_back = [use for use in uses if use.fingerprint == fingerprint and use.slot in told]
         if call.request is not None:

@@ -147,6 +147,7 @@ def given_back(agent, calls, *, blind, by, request=None):
         ("token", ["Alice"], "r1", "r1", "execute new"),
         ("token", ["Alice", "Carol"], None, None, "execute new"),
         ("access_token", ["Alice"], "r1", "r2", "execute new"),
+        ("session_token", ["Alice"], "r1", "r2", "execute new"),
         ("access_token", ["Alice"], None, None, "execute new"),
     ],
 )

@@ -12,7 +12,7 @@ from fence.actions.votes import agreed
 from fence.actors import Actor, Attested
 from fence.core import jsontext, limits
 from fence.core.jsontext import Json
-from fence.core.outcomes import Cause, after_error, ending_of, settle, settles_in
+from fence.core.outcomes import Cause, after_error, ending_of, reads_as_an_error, settle, settles_in
 from fence.core.policy import Declared
 from fence.core.secrets.contexts import Context
 from fence.core.secrets.masking import secrets_in, survey_value
@@ -140,6 +140,7 @@ def _as_counted(agent: Attested, effect: Any, report: Report) -> tuple[State, En
     rules = policy.for_tool(effect.tool, Declared(errors=report.errors))
     if report.error and after_error(report.cause, rules) is State.FAILED:
         return State.FAILED, None
+    returned = returned and not reads_as_an_error(report.result)
     ending = ending_of(report.cause, raised=report.error, returned=returned, retried=effect.attempts > 1)
     return State.UNKNOWN, None if ending is Ending.OWN and rules.errors == "unknown" else ending
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fence.core import jsontext
+from fence.core.jsontext import Json
 from fence.core.policy import ErrorRule, ToolPolicy
 from fence.core.types import Ending, State
 
@@ -33,7 +35,8 @@ _CRASH_TEXT = re.compile(
     r"|cannot read propert|is not a function|NullPointerException|internal error)"
 )
 _LOST_TEXT = re.compile(
-    r"\btim(ed|ing)[ -]?out|\b(read|write|gateway)?time-?out(error|exception)?\b(?![.=/_-]\w)|deadline[ _]exceeded"
+    r"\btim(ed|ing)[ -]?out|\b(read|write|gateway)?time-?out(error|exception)?\b"
+    r"(?![.=/_-]\w|\W{1,3}(must|should|cannot|is required)\b)|deadline[ _]exceeded"
     r"|\bE(TIMEDOUT|CONNRESET|CONNABORTED|PIPE)\b|socket hang up|broken pipe|\b(server ?|remote)disconnected"
     r"|connection (was )?(reset|closed|lost|aborted|terminated|dropped|broken|error)|\b(lost|closed) (the )?connection"
     r"|\b(context|request|operation) (was )?(cancell?ed|aborted)|\bunexpected EOF\b(?! while)"
@@ -41,6 +44,9 @@ _LOST_TEXT = re.compile(
     r"|\b(HTTP(/[\d.]+| error)?|status([ _]?code)?|error code)[\"' :=]+5\d\d\b",
     re.IGNORECASE,
 )
+
+_ERROR_RESULT = re.compile(r"""(error|exception|fail(ed|ure))\b(?!"\s*:\s*(null|false|0|""))""", re.IGNORECASE)
+_RESULT_CHARACTERS = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +121,12 @@ def ending_of(cause: Cause, *, raised: bool, returned: bool, retried: bool) -> E
     if returned:
         return Ending.RETURNED
     return cause.ending if raised and not retried else Ending.LOST
+
+
+def reads_as_an_error(result: Json) -> bool:
+    """Whether a tool that returned after a lost write says so. "Try again" may then come in any later request."""
+    text = jsontext.dumps(result)[:_RESULT_CHARACTERS].decode(errors="ignore")
+    return bool(_ERROR_RESULT.search(text) or _LOST_TEXT.search(text))
 
 
 def settles_in(lease_until: float, settle: float, now: float) -> float:

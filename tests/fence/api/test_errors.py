@@ -114,15 +114,27 @@ def test_a_forgotten_error_is_not_the_models_to_clear_after_a_catch_up(agent, mo
     assert said(model.ask("pay", BOB)) == "hold outcome_unknown"
 
 
-def test_a_tool_that_returns_after_a_lost_write_keeps_its_result_and_holds_a_retry(owner, agent):
+@pytest.mark.parametrize(
+    ("result", "later"),
+    [
+        ("Error: timed out", "hold outcome_unknown"),
+        ({"status": "failed"}, "hold outcome_unknown"),
+        ("paid", "execute new"),
+        ({"id": 7, "error": None}, "execute new"),
+    ],
+)
+def test_a_tool_that_returns_after_a_lost_write_keeps_its_result_and_holds_a_retry(owner, agent, result, later):
     first = agent.ask("pay", BOB, at={"request": "r1"})
-    agent.report(first, result="Error: timed out", lost_write=True).ok()
+    agent.report(first, result=result, lost_write=True).ok()
 
     held = agent.ask("pay", BOB, holds=[first], at={"request": "r1"})
     assert said(held) == "hold outcome_unknown"
-    assert said(agent.do("pay", BOB, holds=[first], then="failed", at={"request": "r2"})) == "execute new"
+    again = agent.ask("pay", BOB, holds=[first], at={"request": "r2"})
+    assert said(again) == later
+    if again["verdict"] == "execute":
+        agent.report(again, "failed").ok()
     owner.resolve(first, "committed").ok()
-    assert agent.ask("pay", BOB, holds=[first], at={"request": "r1"})["result"] == "Error: timed out"
+    assert agent.ask("pay", BOB, holds=[first], at={"request": "r1"})["result"] == result
 
 
 @pytest.mark.parametrize(

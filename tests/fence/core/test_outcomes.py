@@ -40,6 +40,7 @@ def test_these_leave_the_outcome_unknown(message):
     [
         "ENOENT: no such file, open 'timeout.py'",
         "The order was cancelled",
+        "'timeout' must be a positive number",
         "The amount is over 500",
         "SyntaxError: unexpected EOF while parsing",
         "MCP server error: no such branch",

@@ -68,6 +68,16 @@ test("a history that is cut back to its request is a rewind, although the state 
   assert.deepEqual([paid, results()], [["Bob"], ['{"paid":"Bob"}']]);
 });
 
+test("a request that is removed from the end and sent anew is an edit", async () => {
+  const { chat, paid, results } = await open(agent);
+  await chat.graph.invoke({ messages: [{ role: "user", content: plan() }] }, config);
+  const { messages } = await chat.graph.invoke({ messages: [{ role: "user", content: plan(pay("Bob")) }] }, config);
+  const removed = messages.slice(2).map(({ id }: Any) => new RemoveMessage({ id }));
+  await chat.graph.invoke({ messages: [...removed, { role: "user", content: `${plan(pay("Bob"))} ` }] }, config);
+  assert.deepEqual(paid, ["Bob"]);
+  assert.match(results().at(-1) ?? "", /already done/);
+});
+
 test("a message that is delivered twice does not pay twice", async () => {
   const again: Any[] = [];
   const { chat, paid, results } = await open(agent, { onTurn: () => again.shift() });

@@ -57,6 +57,8 @@ export class History {
   receipts: string[] = [];
   /** The index of the last message with signed thinking. */
   signedAt = -1;
+  /** The turn of the model's answer that stands just before a closing message of the user's. */
+  readonly followsTurn: number | undefined;
 
   /** `beside` is the last turn's note, from a place that no summary or trim reaches. */
   constructor(messages: Item[][], beside?: TurnNote) {
@@ -68,6 +70,9 @@ export class History {
     const { request: name = "", text = "", message = "" } = (within.length ? undefined : beside) ?? {};
     this.requests.push({ name, text, message, ends: [], hasMessage: false });
     this.#read(messages);
+    const [answer, asked] = messages.flat().slice(-2);
+    const follows = asked?.kind === "user" && answer?.kind === "model" && !answer.calls.length;
+    this.followsTurn = follows ? answer.note?.number : undefined;
     for (const note of lost) this.receipts = changed(this.receipts, note);
     const notes = [
       ...this.turnNotes,

@@ -32,6 +32,7 @@ export interface Outline {
   shown?: OutlineCall[];
   intact?: string[];
   starts_over?: boolean;
+  follows_turn?: number | null;
   redelivered?: string | null;
   finished?: boolean;
   broken_off?: string[];
@@ -62,6 +63,8 @@ export function sight(outline: Outline): Sight {
     const gone = missing(records, [...inStored]);
     const cutAt = Math.min(...gone.filter((each) => each.request === request).map(({ turn }) => turn));
     dropped.push(...effectsOf(gone.filter(({ turn }) => turn >= cutAt)));
+    // Trimming takes the oldest messages. Where an older answer is left and newer turns are gone, it was an edit.
+    dropped.push(...effectsOf(gone.filter(({ turn }) => turn > (outline.follows_turn ?? Infinity))));
   }
   const notDropped = (some: CallRecord[]) => effectsOf(some).filter((effect) => !dropped.includes(effect));
 

@@ -80,6 +80,7 @@ export class Turn<M> {
       records,
       intact: shown.intact,
       starts_over: start.startsRun && request.hasMessage && !request.answered && !request.summarised,
+      follows_turn: bare.followsTurn,
       redelivered: start.redelivered ? request.name : undefined,
       finished: start.redelivered,
       previous: last && { dropped: [], redelivered: [], ...last.sight, request: last.request, turn: last.number },

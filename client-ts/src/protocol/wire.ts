@@ -91,7 +91,7 @@ export interface Caught {
   request: string | null;
   at: string;
   /** Only an adapter is given an attempt that failed on a model's word. */
-  state: "committed" | "unknown" | "failed";
+  state: "committed" | "unknown" | "failed" | "undone";
   form: "result" | "notice" | "no_result" | "unknown" | "undone";
   result?: Json;
   message: string;

@@ -56,6 +56,8 @@ class Outline(TypedDict):
     intact: NotRequired[Sequence[str]]
     # A run is starting, and the stored history ends with the request's message.
     starts_over: NotRequired[bool]
+    # The turn of the model's answer that stands just before the request's message, if one does.
+    follows_turn: NotRequired[int | None]
     # A request whose message has started a run for a second time, and whether the model had finished its answer.
     redelivered: NotRequired[str | None]
     finished: NotRequired[bool]
@@ -93,6 +95,9 @@ def sight(outline: Outline) -> Sight:
         gone = _unmatched(records, in_stored)
         cut_at = min((each["turn"] for each in gone if each["request"] == request), default=None)
         dropped += _effects(each for each in gone if cut_at is not None and each["turn"] >= cut_at)
+        # Trimming takes the oldest messages. Where an older answer is left and newer turns are gone, it was an edit.
+        if (follows := outline.get("follows_turn")) is not None:
+            dropped += _effects(each for each in gone if each["turn"] > follows)
 
     # When a message is delivered again, its earlier calls will be made again if the model had finished its answer,
     # or if code made them. A model that was broken off sees its calls in the history, and goes on after them.

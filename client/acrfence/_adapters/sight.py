@@ -33,6 +33,7 @@ def view_of(
             "records": [_record(call, author) for call in stored.noted],
             "intact": intact(shown),
             "starts_over": starts_run and ends_at_request,
+            "follows_turn": _turn_before_the_request(stored),
             "redelivered": next((call.request for call in stored.noted if message and call.message == message), None),
             "finished": stored.finished,
             "broken_off": broken_off,
@@ -127,6 +128,13 @@ def _record(call: NotedCall, author: str) -> outline.Record:
     elif not call.request or (call.author != author and not call.caught_up):  # Any agent may have been caught up.
         record["by"] = "agent"
     return record
+
+
+def _turn_before_the_request(stored: Transcript) -> int | None:
+    match [item for _, item in stored.items[-2:]]:
+        case [ModelMessage() as answer, UserMessage()] if not answer.calls and (view := view_in(answer.note)):
+            return view.number
+    return None
 
 
 def _ends_with_an_answered_message(stored: Transcript) -> bool:

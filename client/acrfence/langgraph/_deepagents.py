@@ -14,7 +14,7 @@ _lock = threading.Lock()
 def runs_fenced_subagent(tool: Any, arguments: Mapping[str, Any], middleware: Any) -> bool:
     """Whether this call is to deepagents' `task`, for a subagent that is fenced. One made from a spec is, from now."""
     function = getattr(tool, "func", None)
-    if not getattr(function, "__module__", "").startswith("deepagents.middleware.subagents"):
+    if not (getattr(function, "__module__", None) or "").startswith("deepagents.middleware.subagents"):
         return False
     name = arguments.get("subagent_type")
     try:

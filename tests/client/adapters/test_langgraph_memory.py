@@ -120,6 +120,17 @@ def test_a_tool_that_ends_the_run_is_remembered(world):
     assert (world.paid, world.reviews) == (["Bob"] * 3, [])
 
 
+@pytest.mark.parametrize("kind", ["agent", "model node"])
+def test_a_request_that_is_removed_from_the_end_and_sent_anew_is_an_edit(world, kind):
+    graph = graph_of(world, kind)
+    kept = len(graph.invoke(ask(), CONFIG)["messages"])
+    asked, *answer = graph.invoke(ask(pay()), CONFIG)["messages"][kept:]
+    removed = [RemoveMessage(each.id) for each in (asked, *answer)]
+    state = graph.invoke({"messages": [*removed, HumanMessage(f"{asked.content} ")]}, CONFIG)
+    assert (world.paid, world.reviews) == (["Bob"], [])
+    assert "already done" in results(state)[-1].content
+
+
 def test_a_result_that_the_history_lost_is_caught_up(world):
     graph = graph_of(world, "agent")
     [result] = results(graph.invoke(ask(pay()), CONFIG))

@@ -101,7 +101,10 @@ class Guard:
             raise
         if verdict is None:
             return None
-        (self._policy_reads.add if verdict.reason == "read_only" else self._policy_reads.discard)(tool.name)
+        if verdict.reason == "read_only":
+            self._policy_reads.add(tool.name)
+        else:
+            self._policy_reads.discard(tool.name)
         if verdict.kind != "execute":
             return verdict
         running.begin(self._client, verdict)

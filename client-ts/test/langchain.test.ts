@@ -6,7 +6,7 @@ import { FakeListChatModel } from "@langchain/core/utils/testing";
 import * as graph from "@langchain/langgraph";
 import * as langchain from "langchain";
 import { z } from "zod";
-import { fenceMiddleware, fenceNode, receiptsAnnotation, receiptsField } from "../src/langchain/index.ts";
+import { fenceMiddleware, fenceModel, fenceNode, receiptsAnnotation, receiptsField } from "../src/langchain/index.ts";
 import { contract, open } from "./support/contract.ts";
 import { agent, chats, config, ownGraph, Scripted, toolsOf } from "./support/langchain.ts";
 import { pay, plan, type Setup, transferSchema } from "./support/script.ts";
@@ -202,6 +202,56 @@ test("plain nodes run side by side, and one that runs again on a resume is repla
     await payroll.invoke(new graph.Command({ resume: true }), config);
     assert.deepEqual([paid, await world.reviews()], [["Ann", "Bob", "Ann"], []]);
   }
+});
+
+test("plain nodes are replayed for a message that comes again, and not for a loop, a resume or other input", async () => {
+  class Slow extends graph.MemorySaver {
+    override async put(...args: Parameters<graph.MemorySaver["put"]>) {
+      await new Promise((resolve) => setTimeout(resolve, 30));
+      return super.put(...args);
+    }
+  }
+  const world = await World.create();
+  const fence = world.fence();
+  const { pay, paid } = bank(fence);
+  const paying = (to: string) => fenceNode(fence, () => pay({ to, amount: 5 }).then(() => ({})));
+  const payroll = new graph.StateGraph(
+    new graph.StateSchema({ messages: graph.MessagesValue, acrfence: receiptsField }),
+  )
+    .addNode("ann", paying("Ann"))
+    .addNode("bob", paying("Bob"))
+    .addNode("ask", () => new graph.Command({ goto: graph.interrupt("Next?") }), { ends: ["ann", graph.END] })
+    .addEdge(graph.START, "ann")
+    .addEdge("ann", "bob")
+    .addEdge("bob", "ask")
+    .compile({ checkpointer: new Slow() });
+  const rounds = async (input: Any) => {
+    const before = paid.length;
+    await payroll.invoke(input, { configurable: config.configurable });
+    return (paid.length - before) / 2;
+  };
+  const message = (id: string) => ({ messages: [{ role: "user", content: "Pay them.", id }] });
+  const loop = () => new graph.Command({ resume: "ann" });
+  assert.deepEqual([await rounds(message("m1")), await rounds(message("m1")), await rounds(message("m1"))], [1, 0, 0]);
+  assert.deepEqual([await rounds(loop()), await rounds(message("m1")), await rounds(loop())], [1, 0, 0]);
+  assert.deepEqual([await rounds(loop()), await rounds({ messages: [] }), await rounds(message("m2"))], [1, 1, 1]);
+  assert.deepEqual(await world.reviews(), []);
+});
+
+test("a history that the provider holds is refused, wherever the model is told of it", async () => {
+  const { fence, setup } = await open(agent);
+  const held = { previous_response_id: "resp_1" };
+  const models: Any[] = [
+    Object.assign(new Scripted(setup), { modelKwargs: held }),
+    Object.assign(new Scripted(setup), { modelKwargs: { conversation: "conv_1" } }),
+    Object.assign(new Scripted(setup), { defaultOptions: held }),
+  ];
+  for (const model of [...models, new Scripted(setup).withConfig(held as Any)]) {
+    const made = langchain.createAgent({ model, tools: [], middleware: [fenceMiddleware(fence)] });
+    await assert.rejects(made.invoke({ messages: plan() }, config), /the provider holds the history/);
+  }
+  for (const model of models) await assert.rejects(fenceModel(fence, model, []).invoke([], config), /provider holds/);
+  await assert.rejects(fenceModel(fence, new Scripted(setup), []).invoke([], { ...config, ...held }), /provider holds/);
 });
 
 test("a plain node and an agent in one graph know of each other's payments", async () => {

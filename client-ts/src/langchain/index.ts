@@ -20,10 +20,11 @@ import { History } from "../adapters/history.ts";
 import { changed, changeFrom, type Receipts, readReceipts } from "../adapters/notes.ts";
 import { ConfigurationError } from "../errors.ts";
 import type { Fence } from "../fence.ts";
-import { unique } from "../protocol/receipts.ts";
+import { UNSEEN, unique } from "../protocol/receipts.ts";
 import { Scope } from "../scope.ts";
-import { isPlain } from "../values/json.ts";
+import { isObject, isPlain } from "../values/json.ts";
 import { Agent, type LangChainOptions, type State } from "./agent.ts";
+import { type Delivery, deliveryOf, merged, owed, withEffects } from "./deliveries.ts";
 import { dialect, type ToolOutput } from "./messages.ts";
 
 export type { Hold, LangChainOptions } from "./agent.ts";
@@ -40,10 +41,8 @@ export function fenceMiddleware(fence: Fence, options: LangChainOptions = {}): A
     }),
 
     async wrapModelCall(request, handler) {
-      const { state, runtime, tools, modelSettings } = request;
-      if (modelSettings?.previous_response_id) {
-        throw new ConfigurationError("With previous_response_id the provider holds a history that has no receipts.");
-      }
+      const { state, runtime, tools } = request;
+      refuseHeldHistory(request.model, request.modelSettings);
       const { reply, note } = await agent.turn(
         { state, runtime, tools, shown: request.messages },
         async (messages, tools) => handler({ ...request, messages, tools }),
@@ -61,6 +60,21 @@ export function fenceMiddleware(fence: Fence, options: LangChainOptions = {}): A
       );
     },
   }) as AgentMiddleware;
+}
+
+/** Where models keep what they send: from a constructor, `withConfig`, or `initChatModel`. */
+const SETTINGS = ["modelKwargs", "defaultOptions", "bound", "config", "kwargs", "_defaultConfig"];
+
+function refuseHeldHistory(...settings: unknown[]): void {
+  for (const each of settings.filter(isObject)) {
+    const name = ["previous_response_id", "conversation"].find((name) => each[name]);
+    if (name) {
+      throw new ConfigurationError(
+        `With ${name} the provider holds the history, which then has no receipts. Send the messages instead.`,
+      );
+    }
+    refuseHeldHistory(...SETTINGS.map((name) => each[name]));
+  }
 }
 
 /** A permit is for one run. Middleware further in that tries the tool again gets the first run's outcome. */
@@ -113,6 +127,7 @@ export function fenceModel(
   if (!bind) throw new ConfigurationError("fenceModel takes a chat model that has no tools bound to it yet.");
   return {
     async invoke(shown, config = getConfig() ?? {}) {
+      refuseHeldHistory(model, config);
       // The graph's state may have more than the node shows its model.
       const input = config.configurable?.checkpoint_ns ? getCurrentTaskInput<State>(config) : undefined;
       const state = { acrfence: input?.acrfence, messages: input?.messages ?? shown };
@@ -122,12 +137,19 @@ export function fenceModel(
   };
 }
 
-const reducer = (held: Receipts, change: Receipts): Receipts => ({ v: 1, receipts: changed(held.receipts, change) });
-const none = (): Receipts => ({ v: 1, receipts: [] });
+export interface Field extends Receipts {
+  delivery?: Delivery;
+}
+
+function reducer(held: Field, change: Field): Field {
+  const delivery = merged(held.delivery, change.delivery);
+  return { v: 1, receipts: changed(held.receipts, change), ...(delivery && { delivery }) };
+}
+const none = (): Field => ({ v: 1, receipts: [] });
 
 /** The field `acrfence` that `fenceNode` needs in a `StateSchema`, and the same for `Annotation.Root`. */
-export const receiptsField = new ReducedValue(z.custom<Receipts>().default(none), { reducer });
-export const receiptsAnnotation = Annotation<Receipts>({ reducer, default: none });
+export const receiptsField = new ReducedValue(z.custom<Field>().default(none), { reducer });
+export const receiptsAnnotation = Annotation<Field>({ reducer, default: none });
 
 /** Opens a thread around a plain node, which may then call fenced tools. Its receipts go into the state. */
 export function fenceNode<S extends object, C extends RunnableConfig, U>(
@@ -145,12 +167,15 @@ export function fenceNode<S extends object, C extends RunnableConfig, U>(
       );
     }
     const { run, steps } = agent.locate(config);
-    const history = new History((Array.isArray(messages) ? messages : []).map(dialect.describe));
+    const stored = Array.isArray(messages) ? messages : [];
+    const history = new History(stored.map(dialect.describe));
     const outer = run.outer?.place;
+    const delivery = outer ? undefined : await deliveryOf(stored, (acrfence as Field).delivery, config);
+    const unseen = delivery ? owed(delivery).map((effect) => UNSEEN + effect) : [];
     const scope = new Scope(agent.adapter.client, {
       ...(outer ?? { complete: true, request: history.request.name || undefined }),
       thread: run.thread,
-      receipts: unique([...(outer?.receipts ?? []), ...history.receipts, ...own]),
+      receipts: unique([...(outer?.receipts ?? []), ...history.receipts, ...own, ...unseen]),
       path: [...run.path, ...steps.slice(-1)],
       onRepeat: run.onRepeat,
     });
@@ -161,11 +186,14 @@ export function fenceNode<S extends object, C extends RunnableConfig, U>(
       run.outer.receipts = changed(run.outer.receipts, change);
       run.outer.effects.push(...scope.effects);
     }
+    if (delivery && (scope.effects.length || Object.keys(delivery.effects).length)) {
+      return withUpdate(update, { acrfence: { ...change, delivery: withEffects(delivery, scope.effects) } });
+    }
     return change.receipts.length || change.replaces?.length ? withUpdate(update, { acrfence: change }) : update;
   };
 }
 
-function withUpdate<U>(output: U, more: { acrfence: Receipts }): U {
+function withUpdate<U>(output: U, more: { acrfence: Field }): U {
   if (output === undefined || output === null || (isPlain(output) && !isCommand(output)))
     return { ...output, ...more } as U;
   if (!isCommand(output)) return [...[output].flat(), new Command({ update: more })] as U;

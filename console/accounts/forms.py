@@ -1,5 +1,6 @@
 """Signing up, which also founds or joins a tenant, and asking for a new password."""
 
+from functools import partial
 from typing import Any, cast
 
 from allauth.account import forms as account
@@ -168,12 +169,16 @@ class ResetForm(account.ResetPasswordForm):  # type: ignore[misc]
     def clean_email(self) -> str:
         """Whoever reads an unverified address may be a stranger to the account, so they get no link."""
         email: str = super().clean_email()
-        verified = EmailAddress.objects.filter(email=email.lower(), verified=True)
-        self.users: list[User] = [user for user in self.users if verified.filter(user=user).exists()]
+        verified = set(EmailAddress.objects.filter(email=email.lower(), verified=True).values_list("user", flat=True))
+        self.users: list[User] = [user for user in self.users if user.pk in verified]
         return email
 
     def save(self, request: HttpRequest, **options: Any) -> str:
-        """The mail server is tried for every address, so that its failure does not show which ones have accounts."""
+        """Neither a failure nor a delay may show which addresses have accounts.
+
+        So the mail server is tried for every address, and the reply does not wait for the mail.
+        """
         if not mail.is_reachable():
             raise ImmediateHttpResponse(refused(request, mail.not_taken()))
-        return cast(str, super().save(request, **options))
+        mail.in_background(partial(super().save, request, **options))
+        return cast(str, self.cleaned_data["email"])

@@ -1,15 +1,19 @@
-"""The console's mail. Every caller learns whether the mail server took it."""
+"""The console's mail. `send` tells its caller whether the mail server took it."""
 
 import logging
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from allauth.account.adapter import get_adapter
 from django.conf import settings
 from django.core.mail import get_connection
+from django.db import connections
 
 from fence.errors import Refused
 
 log = logging.getLogger(__name__)
+_sender = ThreadPoolExecutor(1, "mail")
 
 
 def send(template_prefix: str, email: str, details: dict[str, Any]) -> bool:
@@ -23,6 +27,20 @@ def send(template_prefix: str, email: str, details: dict[str, Any]) -> bool:
         log.error("Mail could not be sent: %s", error)
         return False
     return True
+
+
+def in_background(sending: Callable[[], object]) -> Future[None]:
+    """For mail that a reply must not wait for. It goes in order, and a process that is killed loses what is left."""
+
+    def run() -> None:
+        try:
+            sending()
+        except Exception:
+            log.exception("Mail could not be sent.")
+        finally:
+            connections.close_all()
+
+    return _sender.submit(run)
 
 
 def is_reachable() -> bool:

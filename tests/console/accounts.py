@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 from allauth.account.models import EmailAddress
 from allauth.mfa.totp.internal import auth as totp
 
+from console.accounts import mail
 from fence.actions.access import invitations
 from fence.db.scope import across_tenants
 from fence.models import Member
@@ -29,6 +30,16 @@ def sign_in(email, password=PASSWORD):
     client = new_client()
     client.reply = client.post("/accounts/login/", {"login": email, "password": password})
     return client
+
+
+def wait_for_mail():
+    mail.in_background(lambda: None).result(30)
+
+
+def ask_for_reset(email, **options):
+    reply = new_client().post("/accounts/password/reset/", {"email": email}, **options)
+    wait_for_mail()
+    return reply
 
 
 def is_in(client):

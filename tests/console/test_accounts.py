@@ -18,7 +18,7 @@ from fence.actions.access import invitations, members
 from fence.actors import Actor
 from fence.db.scope import acting_for
 from fence.models import Invitation
-from tests.console.accounts import PASSWORD, accept, code, is_in, link_in, roles, sign_in, sign_up
+from tests.console.accounts import PASSWORD, accept, ask_for_reset, code, is_in, link_in, roles, sign_in, sign_up
 from tests.console.people import Team, address, new_client
 
 pytestmark = pytest.mark.usefixtures("quick_hashing")
@@ -151,12 +151,12 @@ def test_a_reset_needs_an_address_that_the_account_itself_verified(outbox):
     verification = link_in(outbox.pop())
 
     assert stranger.post(verification).url.startswith("/accounts/login/")
-    stranger.post("/accounts/password/reset/", {"email": email})
+    ask_for_reset(email)
     assert sign_up(address()).post(verification).status_code == 403
     assert [message for message in outbox if message.to == [email]] == []
 
     holder.post(verification)
-    stranger.post("/accounts/password/reset/", {"email": email})
+    ask_for_reset(email)
     form = stranger.get(link_in(outbox[-1])).url
     done = stranger.post(form, {"password1": "another long phrase", "password2": "another long phrase"}, follow=True)
     assert 'href="/">Sign in</a>' in done.text

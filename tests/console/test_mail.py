@@ -1,13 +1,25 @@
 """Who holds an address, and what the console says about mail."""
 
 import re
+import threading
 
 import pytest
 from allauth.account.models import EmailAddress
 from django.core import mail
 
 from fence.actions.access import invitations
-from tests.console.accounts import PASSWORD, accept, is_in, link_in, roles, sign_in, sign_up, verified
+from tests.console.accounts import (
+    PASSWORD,
+    accept,
+    ask_for_reset,
+    is_in,
+    link_in,
+    roles,
+    sign_in,
+    sign_up,
+    verified,
+    wait_for_mail,
+)
 from tests.console.people import address, new_client
 from tests.support.server import free_port
 
@@ -129,16 +141,25 @@ def test_a_reset_that_the_mail_server_refuses_does_not_show_that_the_address_has
     known = team.person().email
     EmailAddress.objects.filter(email=known).update(verified=True)
     monkeypatch.setattr(mail.EmailMessage, "send", refuse)
-    first, second = (
-        new_client().post("/accounts/password/reset/", {"email": each}, follow=True) for each in (known, address())
-    )
+    first, second = (ask_for_reset(each, follow=True) for each in (known, address()))
     assert first.text == second.text
+
+
+def test_the_reply_to_a_reset_does_not_wait_for_its_mail(team, outbox, monkeypatch):
+    known, answered, send = team.person().email, threading.Event(), mail.EmailMessage.send
+    EmailAddress.objects.filter(email=known).update(verified=True)
+    monkeypatch.setattr(mail.EmailMessage, "send", lambda message: answered.wait(20) and send(message))
+
+    assert new_client().post("/accounts/password/reset/", {"email": known}).status_code == 302
+    answered.set()
+    wait_for_mail()
+    assert [message.to for message in outbox] == [[known]]
 
 
 def test_every_mail_names_the_product_and_not_the_requests_host(team, outbox):
     client = sign_up(email := address())
     client.post(link_in(outbox[0]))
-    new_client().post("/accounts/password/reset/", {"email": email})
+    ask_for_reset(email)
     sign_up(email, not_mine="on")
     invite(team, address())
 

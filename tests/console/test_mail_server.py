@@ -4,7 +4,8 @@ import pytest
 from allauth.account.models import EmailAddress
 
 from tests.console import outside
-from tests.console.people import address, new_client
+from tests.console.accounts import ask_for_reset
+from tests.console.people import address
 from tests.support.certificates import Certificates
 
 pytestmark = pytest.mark.filterwarnings("ignore:Requiring AUTH while not requiring TLS")
@@ -26,7 +27,7 @@ def invite_and_reset(team, guest):
     owner = team.person()
     EmailAddress.objects.filter(user=owner.user).update(verified=True)
     invited = owner.client.post("/members", {"email": guest, "role": "reviewer"})
-    return owner, invited, new_client().post("/accounts/password/reset/", {"email": owner.email})
+    return owner, invited, ask_for_reset(owner.email)
 
 
 def test_an_invitation_and_a_reset_link_arrive(team, mailbox):

@@ -7,15 +7,21 @@ the sender that member's role.
 import secrets
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
+from allauth.account import signals
+from django.contrib import messages
+from django.contrib.auth.models import User
 from django.db.models import QuerySet
+from django.dispatch import receiver
+from django.http import HttpRequest
 from django.utils import timezone
 
 from console.slack import app as slack_app
 from fence.actions.tenant_lock import lock_owners
 from fence.actors import Actor
-from fence.db.scope import transaction_for
+from fence.db.scope import across_tenants, transaction_for
 from fence.errors import Refused, conflict, invalid
 from fence.ledger import entries
 from fence.ledger.kinds import EntryKind
@@ -69,6 +75,20 @@ def unlink(actor: Actor, link_id: str) -> None:
             actor.require(Role.OWNER, "unlink another member")
         _enter(actor, row, "slack_unlinked")
         SlackLink.objects.of(actor.tenant_id).filter(id=row.id).delete()
+
+
+@receiver([signals.password_changed, signals.password_reset, signals.password_set])
+def _end_with_password(request: HttpRequest, user: User, **_: Any) -> None:
+    """Whoever had the old password or a session may have linked their own Slack account, or taken a code."""
+    with across_tenants():
+        tenants = list(SlackLink.objects.everywhere().filter(member__user=user).values_list("tenant_id", flat=True))
+    for tenant_id in tenants:
+        with transaction_for(tenant_id):
+            lock_owners(tenant_id)
+            for row in linked(tenant_id).filter(member__user=user):
+                _enter(Actor.of_member(row.member), row, "slack_unlinked")
+                messages.info(request, f"The new password has ended your Slack link in {row.member.tenant.name}.")
+            SlackLink.objects.of(tenant_id).filter(member__user=user).delete()
 
 
 def actor_for(tenant_id: UUID, slack_user: str) -> Actor:

@@ -7,11 +7,16 @@ from datetime import timedelta
 
 import pytest
 import urllib3
+from allauth.account.forms import default_token_generator
+from allauth.account.utils import user_pk_to_url_str
 from django.utils import timezone
 
+from console.accounts.adapters import reset_url
 from fence.db.scope import acting_for
 from fence.models import Destination, SlackLink
+from tests.console.accounts import PASSWORD
 from tests.console.browsing import button, serious_violations
+from tests.console.people import new_client
 from tests.console.slack import stand_in
 from tests.console.slack.office import BOB, EVE, FORM
 from tests.console.slack.stand_in import CHANNEL, buttons, read
@@ -115,6 +120,24 @@ def test_a_member_unlinks_their_own_account_and_an_owner_anyone_s(office):
     assert all("not linked" in office.click(person.slack, office.message(), "Deny") for person in (alice, ben))
     actions = [entry["data"]["action"] for entry in office.admin.entries("kind=destination")]
     assert actions[2:] == ["slack_linked"] * 2 + ["slack_unlinked"] * 2
+
+
+def test_a_new_password_ends_that_member_s_link_and_code(office, quick_hashing):
+    alice, ben, carol = office.linked(), office.linked(), office.person("reviewer")
+    code, new = office.code_for(carol), {"password1": PASSWORD, "password2": PASSWORD}
+    for person in (alice, carol):
+        person.user.refresh_from_db()
+        link = reset_url(f"{user_pk_to_url_str(person.user)}-{default_token_generator.make_token(person.user)}")
+        client = new_client()
+        page = client.post(client.get(link).url, new, follow=True).text
+        assert ("ended your Slack link" in page) == (person is alice)
+
+    held = office.fork()
+    assert "not linked" in office.click(alice.slack, office.message(), "Approve")
+    assert "Nothing was linked." in office.type("UCAROL", code)
+    office.click(ben.slack, office.message(), "Deny")
+    assert office.state(held) == "denied"
+    assert [entry["data"]["action"] for entry in office.admin.entries("kind=destination")].count("slack_unlinked") == 1
 
 
 def test_another_tenant_s_app_decides_nothing_here(office, monkeypatch, slack):

@@ -94,7 +94,7 @@ def preview(actor: Actor, value: str) -> Preview:
 
 
 def erase_value(actor: Actor, value: str) -> Erased:
-    """Erases each call that has the value in its arguments, with its result and the notes on it.
+    """Erases each call that has the value in its arguments, result or error, with the notes on it.
 
     Each thread gets an entry, which says nothing of the value: even a digest could be tested against a guess.
     """

@@ -16,7 +16,7 @@ from fence.api.views.audit import Exact, time_field
 from fence.errors import invalid
 from fence.queries import erasure as queries
 
-_VALUE = "An exact value in calls' arguments, such as an email address. It is not stored or logged."
+_VALUE = "An exact value in calls' arguments, results or errors, such as an email address. It is not stored or logged."
 _LISTED_THREADS = 1_000
 
 

@@ -142,6 +142,21 @@ def test_erasing_a_value_takes_the_calls_that_hold_it_and_never_records_it(owner
     assert agent.ask("mail", {"to": [ADDRESS]})["verdict"] != "execute"
 
 
+def test_a_value_that_stands_only_in_a_result_is_erased_with_its_call(owner, agent, monkeypatch):
+    monkeypatch.setattr(queries, "_BATCH_ENTRIES", 1)
+    agent.do("open", {"customer": 7}, result={"email": ADDRESS})
+    agent.do("mail", {"to": ADDRESS}, thread="both", result=f"Sent to {ADDRESS}")
+    unknown = agent.do("open", {"customer": 8}, thread="resolved", then="unknown")
+    said_so = {"outcome": "committed", "result": ADDRESS}
+    owner.send("POST", f"/effects/{unknown['effect']}/resolution", said_so).ok()
+    agent.do("open", {"customer": 9}, thread="other")
+
+    assert owner.send("POST", "/erasures/preview", {"value": ADDRESS}).ok()["calls"] == 3
+    owner.send("POST", "/erasures", {"value": ADDRESS}).ok()
+    assert stored(owner) == ('{"arguments":{"customer":9}}{"result":null}', 1)
+    assert agent.ask("open", {"customer": 7})["result_unavailable"] == "erased"
+
+
 @pytest.mark.parametrize(
     ("value", "holding", "not_holding"),
     [

@@ -171,7 +171,8 @@ DEFAULT_FROM_EMAIL = env.text("ACRFENCE_MAIL_FROM", f"acrfence@{_public_host}")
 
 # The console and its accounts
 
-ACRFENCE_SIGNUP = env.flag("ACRFENCE_SIGNUP", True)
+# Every new tenant gets a budget on the operator's model.
+ACRFENCE_SIGNUP = env.flag("ACRFENCE_SIGNUP", not ACRFENCE_ANALYZER_URL)
 ACRFENCE_OIDC = signin.oidc()
 
 FORM_RENDERER = "console.forms.Renderer"

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import runpy
 
 import pytest
 
 from acrfence_site.config import database, environment, logs
 from acrfence_site.config.errors import SetupError
+from tests.support.server import ROOT
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "1.5", "1e3", "1_000", "ten", "٣", "9" * 30])
@@ -32,6 +34,20 @@ def test_a_secret_comes_from_a_variable_or_a_file_but_not_both(tmp_path, monkeyp
     monkeypatch.setenv("KEY", "other")
     with pytest.raises(SetupError, match="Both KEY and KEY_FILE"):
         environment.secret("KEY")
+
+
+@pytest.mark.parametrize(
+    ("model", "chosen", "is_open"),
+    [(False, "", True), (True, "", False), (True, "true", True), (False, "false", False)],
+)
+def test_sign_up_is_off_where_a_new_tenant_would_get_the_operators_model(model, chosen, is_open, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://me@127.0.0.1:1/fence")
+    monkeypatch.setenv("ACRFENCE_MASTER_KEY", "A" * 43)
+    monkeypatch.setenv("ACRFENCE_PUBLIC_URL", "http://localhost")
+    monkeypatch.setenv("ACRFENCE_ANALYZER_URL", "http://127.0.0.1:1/v1" if model else "")
+    monkeypatch.setenv("ACRFENCE_ANALYZER_MODEL", "scripted" if model else "")
+    monkeypatch.setenv("ACRFENCE_SIGNUP", chosen)
+    assert runpy.run_path(str(ROOT / "acrfence_site" / "settings.py"))["ACRFENCE_SIGNUP"] is is_open
 
 
 def test_master_keys_keep_their_order_and_a_bad_one_is_not_quoted():

@@ -89,6 +89,7 @@ class Agent:
             state = json.loads(self.checkpoint.read_text())
         while True:
             job = f"{self.name}-job-{state['job']}"
+            (self.folder / f"{job}.begun").touch()
             for step in steps_of(self.seed, job)[state["step"] :]:
                 before, state = state, self._take(job, step, state)
                 if step.tool == "refund":
@@ -99,7 +100,9 @@ class Agent:
                 self._ask_for_grant(f"{job} grant {number}", f"fund-{state['job']}")
             state = {"job": state["job"] + 1, "step": 0, "receipts": [], "token": None}
             self._save(state)
-            if (self.folder / "finish").exists():
+            # A paused process that woke may have begun the next job, and may be killed in the middle of it.
+            begun = (self.folder / f"{self.name}-job-{state['job']}.begun").exists()
+            if (self.folder / "finish").exists() and not begun:
                 jobs = [f"{self.name}-job-{number}" for number in range(state["job"])]
                 (self.folder / f"{self.name}.finished").write_text(json.dumps(jobs))
                 return

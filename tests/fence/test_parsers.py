@@ -128,9 +128,9 @@ def test_every_field_has_a_printable_path_that_names_it_and_any_pattern_can_be_t
     for path, _ in leaves(arguments):
         assert path.isprintable()
         assert policy_role(ToolPolicy(text=(path,)), path) == (Kind.TEXT, True, False)
-        place = place(ToolPolicy(unique_by=(pattern,)), path)
-        assert place.role.in_key == paths.covers(pattern, path)
-        assert not (place.inside and place.role.in_key)
+        found = place(ToolPolicy(unique_by=(pattern,)), path)
+        assert found.role.in_key == paths.covers(pattern, path)
+        assert not (found.inside and found.role.in_key)
 
 
 @fuzz(150, objects, objects, st.none() | objects, rules)

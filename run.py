@@ -22,7 +22,8 @@ PYTHON = VENV / "bin" / "python"
 TYPESCRIPT = ROOT / "client-ts"
 
 # Each worker has a Postgres and a server of its own. Much of a test is waiting, so three suit even two cores.
-PARALLEL = ["--numprocesses=3", "--dist=loadfile"]
+# By default xdist would leave the files with the fewest tests to the end, and those are the slowest.
+PARALLEL = ["--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"]
 LINTERS = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]]
 
 

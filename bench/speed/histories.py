@@ -69,10 +69,8 @@ def histories(run: Run) -> Iterator[Figure]:
 
 def limits(run: Run) -> Iterator[Figure]:
     limit = {"sum": "amount", "max": 10**12, "per": "tenant", "within": 86_400}
-    charged, tenant = {"many": run.count(100_000), "few": 100, "sliding": 100_000}, run.server.tenant()
+    charged, tenant = {"many": run.count(100_000), "few": 100}, run.server.tenant()
     tools = {tool: {"approve_when": "args.amount > 1000000", "limits": [limit]} for tool in charged}
-    # An old charge leaves this period every millisecond, so what is used can never be guessed.
-    tools["sliding"]["limits"] = [limit | {"within": 100}]
     tenant.admin.send("PUT", "/policy", {"tools": tools})
     everything = {tool: cases.guarded(tenant.fence(), tool=tool) for tool in (*charged, "plain")}
     with run.testbed.connect(run.server.database, superuser=True) as admin:
@@ -82,8 +80,6 @@ def limits(run: Run) -> Iterator[Figure]:
     samples = interleave(everything, run.count(8), 50)
     yield p50s("a call with one condition and one limit, to a plain one", samples["few"], samples["plain"], 1.25)
     yield p50s(f"the same with {charged['many']:,} charged effects, to 100", samples["many"], samples["few"], 1.1)
-    name = "a call with one condition and a limit that must be read each time, to a plain one"
-    yield p50s(name, samples["sliding"], samples["plain"], 1.25)
 
 
 def storage(run: Run) -> Iterator[Figure]:

@@ -29,7 +29,7 @@ from fence.store.history import HistoryReader
 def answer_call(agent: Attested, request: CallRequest) -> dict[str, Json]:
     """Decide a call and record the verdict in one transaction. Returns the body of the reply."""
     caller = Caller(agent, request.thread, request.position, request.repeat)
-    return caller.transact(partial(_attempt, caller, request, {}), guessing=True)
+    return caller.transact(partial(_attempt, caller, request, {}))
 
 
 def _attempt(
@@ -43,8 +43,6 @@ def _attempt(
             caller.lock()  # The policy was a guess. This starts again if it was the wrong one.
             raise invalid(f"{request.tool} was not run: {error}", "limit_exceeded") from None
     reading = readings[rules]
-    if reading.survey.traces:  # Its secrets may be on record, which a guess does not foresee.
-        caller.may_guess = False
     keys = [reading.key] if reading.key else []
     # Business keys and one-time credentials cross threads, so each has a lock of its own.
     crossing = [*keys, *(credential.fingerprint for credential in reading.spends if credential.one_time)]
@@ -64,9 +62,7 @@ def _attempt(
 
     call, named, thread = caller.place(locked, replace(call, opened=earlier.answer.slot if earlier else None))
     family = [row.id for row in locked.threads]
-    charged = charges.with_used(
-        agent.tenant_id, agent.agent_id, family, reading.charges, locked.now, may_guess=caller.may_guess
-    )
+    charged = charges.with_used(agent.tenant_id, agent.agent_id, family, reading.charges, locked.now)
     call = replace(
         call,
         conditions=reading.conditions,

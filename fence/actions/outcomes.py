@@ -16,10 +16,8 @@ from fence.core.outcomes import Cause, after_error, ending_of, reads_as_an_error
 from fence.core.policy import Declared
 from fence.core.secrets.contexts import Context
 from fence.core.secrets.masking import secrets_in, survey_value
-from fence.core.secrets.survey import Survey
 from fence.core.types import Ending, State
 from fence.db import sql
-from fence.db.base import WrongGuess
 from fence.db.scope import sweep, transaction_for
 from fence.errors import Refused, conflict, invalid, not_found
 from fence.ledger import entries
@@ -60,19 +58,11 @@ class CheckResult:
 
 def report_outcome(agent: Attested, effect_id: UUID, report: Report) -> State:
     """Record an agent's report, and return the effect's state after it. Sending a report twice is harmless."""
-    key = vault_of(agent.tenant_id).fingerprint_key
-    survey, message = (survey_value(value, key) for value in (report.result, report.cause.message))
-    try:
-        return _record_report(agent, effect_id, report, survey, message)
-    except WrongGuess:  # A guess is used once, so this time the effect is read.
-        return _record_report(agent, effect_id, report, survey, message)
-
-
-def _record_report(agent: Attested, effect_id: UUID, report: Report, survey: Survey, message: Survey) -> State:
     vault = vault_of(agent.tenant_id)
+    survey, message = (survey_value(value, vault.fingerprint_key) for value in (report.result, report.cause.message))
     secrets, sought = survey.handed_out(), {*survey.sightings, *message.sightings, *report.context.sought}
     with transaction_for(agent.tenant_id):
-        effect, answer_id = _lock(agent, effect_id, report.receipt, sought, may_guess=True)
+        effect, answer_id = _lock(agent, effect_id, report.receipt, sought)
         before, (outcome, ending) = State(effect.state), _as_counted(agent, effect, report)
         holder = effect.holder == answer_id
         state = settle(before, outcome, holder=holder, retried=_was_retried(effect))
@@ -220,12 +210,10 @@ def renew_lease(agent: Attested, effect_id: UUID, receipt: str) -> None:
         writes.renew_lease(effect_id)
 
 
-def _lock(
-    agent: Attested, effect_id: UUID, receipt: str, sought: Iterable[str], *, may_guess: bool = False
-) -> tuple[Any, UUID]:
+def _lock(agent: Attested, effect_id: UUID, receipt: str, sought: Iterable[str]) -> tuple[Any, UUID]:
     """The effect's row, and the id of the answer that permitted this agent to run it."""
     answer_id = vault_of(agent.tenant_id).read_receipt(agent.agent_id, receipt)
-    effect = reads.lock_effect(agent, effect_id, answer_id, sought, may_guess=may_guess)
+    effect = reads.lock_effect(agent, effect_id, answer_id, sought)
     if effect is None:
         raise not_found("effect")
     if answer_id is None or not effect.permitted:

@@ -25,7 +25,6 @@ from fence.core.types import (
     View,
     mark_of,
 )
-from fence.db.base import WrongGuess
 from fence.db.scope import transaction_for
 from fence.errors import Refused, conflict
 from fence.models import PolicyVersion
@@ -88,27 +87,18 @@ class Caller:
         self._unjoined = family_of(vault, agent.agent_id, thread)
         self._families = {self._unjoined}
         self._policy_id: UUID | None = None
-        self.may_guess = False  # in this attempt
-
-    @property
-    def _following(self) -> UUID | None:
-        """The one answer that this attempt presents, if the thread's rows may be guessed from it."""
-        plain = len(self.presented) == 1 and self.position.complete and self._quoted is None
-        return self.presented[0] if self.may_guess and plain else None
 
     def answer_to(self, body_sha256: str) -> UUID:
         return UUID(bytes=self.vault.digest(self.agent.agent_id.bytes + body_sha256.encode()))
 
-    def transact(self, attempt: Callable[[Policy], _Result], *, guessing: bool = False) -> _Result:
+    def transact(self, attempt: Callable[[Policy], _Result]) -> _Result:
         """Run `attempt` in a transaction, which must begin with `lock`. Work that needs no lock may come before that.
 
         Which locks a request needs depends on rows that it can only trust once it has them. So it guesses, and starts
-        again if it guessed wrong. Taking more locks midway could deadlock. `guessing` lets the first attempt guess
-        the rows too, as `fence.store.guesses` describes.
+        again if it guessed wrong. Taking more locks midway could deadlock.
         """
         tenant_id = self.agent.tenant_id
-        for number in range(limits.DECISION_ATTEMPTS):
-            self.may_guess = guessing and number == 0
+        for _ in range(limits.DECISION_ATTEMPTS):
             self._policy_id = _last_policy.get(tenant_id)
             try:
                 policy = listings.policy_by_id(tenant_id, self._policy_id).for_agent(self.agent.name)
@@ -116,11 +106,8 @@ class Caller:
                     return attempt(policy)
             except PolicyVersion.DoesNotExist:  # the database was restored from a backup
                 _last_policy.pop(tenant_id, None)
-            except (Overtaken, WrongGuess):
+            except Overtaken:
                 continue
-            except Refused:
-                if not self._following:  # A guess is checked only when something is sent, and a refusal sends nothing.
-                    raise
         raise Refused(503, "busy", "The thread kept changing while the call was decided. Nothing ran; send it again.")
 
     def lock(
@@ -134,7 +121,7 @@ class Caller:
         answers = [self.answer_id, *self.presented]
         locked = reads.lock_thread(
             self.agent, self.thread, self._families, [*other_locks], self.path,
-            [*answers, *filter(None, [self._quoted])], digests, self._following, block,
+            [*answers, *filter(None, [self._quoted])], digests, block,
         )  # fmt: skip
         own = self._unjoined if locked.family is None else locked.family
         needed = {own, *(locked.answers[name].family for name in map(str, answers) if name in locked.answers)}
@@ -220,5 +207,5 @@ class Caller:
         if strays := [row.id for row in locked.threads if row.family != family]:
             writes.join_threads(strays, family)
         if locked.family is None:
-            locked.threads.append(writes.add_thread(self.agent, locked.row["new_id"], self.thread, family, locked.now))
+            locked.threads.append(writes.add_thread(self.agent, locked.new_id, self.thread, family, locked.now))
         return next(row for row in locked.threads if row.name == self.thread)

@@ -81,11 +81,6 @@ class Reading:
     conditions: tuple[Condition, ...]
     charges: tuple[Charge, ...]
 
-    @property
-    def claims(self) -> list[str]:
-        """The fingerprints that the call's effect would be filed under."""
-        return [*filter(None, [self.key]), *(credential.fingerprint for credential in self.spends)]
-
 
 @dataclass(frozen=True, slots=True)
 class DecidedCall:
@@ -230,8 +225,6 @@ def _give_answer(batch: sql.Batch, decided: DecidedCall, effect_id: UUID, entry_
     writes.stage_answer(batch, agent.tenant_id, named.id, answer, reason, as_answered(call, decision))
     if decision.verdict is Verdict.EXECUTE:
         stage_secrets(batch, agent.tenant_id, decided.answer_id, slot, decided.reading.survey, decided.locked.known)
-    after = named._replace(effects=named.effects + decision.opens_effect, shapes=shapes or named.shapes)
-    reads.expect_call(decided.locked, after, answer, reason, call, decided.reading.claims)
     return {"receipt": receipt, **details}
 
 
@@ -255,8 +248,6 @@ def _open_effect(
     stage_charges(batch, decided.agent.tenant_id, decided.agent.agent_id, named.id, slot, call.charges, now)
     if decided.decision.keeps_key_of:
         writes.stage_key_passed_on(batch, decided.decision.keeps_key_of)
-    if not decided.reading.survey.traces:  # Otherwise the report must read them.
-        reads.expect_report(decided.locked, effect, decided.answer_id, decided.reading.claims)
     return effect.filled_key, filing.new_shapes
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 import psycopg
-from django.db import DatabaseError, transaction
+from django.db import transaction
 from django.db.backends.postgresql import base
 from psycopg.pq import TransactionStatus
 from psycopg.sql import quote
@@ -22,11 +22,6 @@ _SET_TENANT = "SELECT set_config('acrfence.tenant', %s, true)"
 # Under any stricter level, a read after a lock would use the snapshot from before it.
 _ISOLATION = "ISOLATION LEVEL READ COMMITTED"
 _BEGIN: Statement = (f"BEGIN {_ISOLATION}", ())
-_WRONG_GUESS = "FG001"  # the code that fence_wrong_guess() raises
-
-
-class WrongGuess(DatabaseError):
-    """A deferred statement found that the transaction rests on a wrong guess. Nothing of it is kept."""
 
 
 def is_pooled(driver: psycopg.Connection[Any]) -> bool:
@@ -65,12 +60,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
         elif self._tenant != tenant:
             statements = [(_SET_TENANT, [tenant]), *statements]
         with self.wrap_database_errors:
-            try:
-                found = pipeline.run(self.connection, statements, seconds)
-            except psycopg.Error as error:
-                if error.sqlstate == _WRONG_GUESS:
-                    raise WrongGuess from None
-                raise
+            found = pipeline.run(self.connection, statements, seconds)
         self._tenant = tenant
         return found
 

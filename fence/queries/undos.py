@@ -44,7 +44,7 @@ def abandoned_by(review: Review) -> list[Abandoned]:
         return []
     rows = Effect.objects.of(review.tenant_id).filter(slot__in=slots).exclude(state=State.FAILED)
     rows = rows.only(*EFFECT_SUMMARY, "undoable").annotate(erased=Q(arguments=None)).order_by("-started", "-slot")
-    undos, found = undos_of(review.tenant_id, slots), []
+    undos, found = undos_of(review.tenant_id, [effect.slot for effect in rows if effect.undoable]), []
     for effect in rows:
         undo = undos.get(effect.slot)
         if undo and undo.state_now() in _BY_UNDO:

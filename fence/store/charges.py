@@ -14,7 +14,6 @@ from fence.core.deciding.guards import EXACT
 from fence.core.policy import Limit
 from fence.core.types import Charge, State
 from fence.db import sql
-from fence.store.recent import Recent
 
 _IN_SCOPE = "FROM fence_charge WHERE tenant_id = %(tenant)s AND counter = a.counter AND scope = a.scope"
 # NULL while the counter is being filled.
@@ -26,7 +25,6 @@ SELECT CASE WHEN NOT EXISTS (SELECT FROM fence_fill WHERE tenant_id = %(tenant)s
 FROM ROWS FROM (json_to_recordset(%(asked)s::json) AS (counter int8, scope int8, since float8))
      WITH ORDINALITY AS a(counter, scope, since, place) ORDER BY place
 """
-_CHECK_USED = f"SELECT fence_wrong_guess() WHERE ARRAY({_USED})::numeric[] IS DISTINCT FROM %(guess)s::numeric[]"
 # `at` must rise even if the database's clock steps back, or the newest row would not hold the highest total.
 _CHARGE = f"""
 INSERT INTO fence_charge (tenant_id, counter, scope, at, slot, amount, total, returned)
@@ -71,17 +69,6 @@ class Account(NamedTuple):
     scope: int
 
 
-class _Expected(NamedTuple):
-    used: Decimal
-    streak: int  # how many times in a row the database has agreed
-
-
-# What this process expects of each account. An account that other processes charge too, or whose old charges keep
-# leaving its period, gets no streak and so is read: a wrong guess costs more than a read.
-_expected: Recent[_Expected] = Recent(8_192)
-_STREAK = 3
-
-
 def counter_of(limit: Limit) -> int:
     return number(limit.counter)
 
@@ -105,41 +92,23 @@ def start_of_period(limit: Limit, now: float) -> float:
     return max(0, now - limit.within) if limit.within else 0
 
 
-def _asking(tenant_id: UUID, accounts: Sequence[Account], now: float) -> dict[str, object]:
+def _used(tenant_id: UUID, accounts: Sequence[Account], now: float) -> dict[Account, Decimal | None]:
     asked = [
         {"counter": counter_of(limit), "scope": scope, "since": start_of_period(limit, now)}
         for limit, scope in accounts
     ]
-    return {"tenant": tenant_id, "asked": json.dumps(asked)}
-
-
-def _guess_or_read(
-    tenant_id: UUID, accounts: Sequence[Account], now: float, may_guess: bool
-) -> Sequence[Decimal | None]:
-    """A guess is checked under the limits' locks with the call's writes, as `fence.store.guesses` describes."""
-    expected = [_expected.take((tenant_id, account)) for account in accounts]
-    found: list[Decimal | None] = [each.used for each in expected if each and each.streak >= _STREAK]
-    asked = _asking(tenant_id, accounts, now)
-    if may_guess and len(found) == len(accounts):
-        sql.defer([(_CHECK_USED, asked | {"guess": sql.array(map(str, found))})])
-    else:
-        found = [None if row.used is None else Decimal(row.used) for row in sql.rows(_USED, asked)]
-    for account, before, amount in zip(accounts, expected, found, strict=True):
-        if amount is not None:
-            streak = before.streak + 1 if before and before.used == amount else 0
-            _expected.put((tenant_id, account), _Expected(amount, streak))
-    return found
+    rows = sql.rows(_USED, {"tenant": tenant_id, "asked": json.dumps(asked)})
+    return {account: row.used and Decimal(row.used) for account, row in zip(accounts, rows, strict=True)}
 
 
 def with_used(
-    tenant_id: UUID, agent_id: UUID, family: Sequence[int], charges: Sequence[Charge], now: float, *, may_guess: bool
+    tenant_id: UUID, agent_id: UUID, family: Sequence[int], charges: Sequence[Charge], now: float
 ) -> tuple[Charge, ...]:
     """The charges, each with what its scope has used. Call it under the locks of `locks_for`."""
     if not charges:
         return ()
     accounts = [[Account(charge.limit, scope) for scope in _scopes(charge, agent_id, family)] for charge in charges]
-    asked = list(dict.fromkeys(chain.from_iterable(accounts)))
-    used = dict(zip(asked, _guess_or_read(tenant_id, asked, now, may_guess), strict=True))
+    used = _used(tenant_id, list(dict.fromkeys(chain.from_iterable(accounts))), now)
     found = []
     for charge, own in zip(charges, accounts, strict=True):
         amounts = [used[account] for account in own]
@@ -167,10 +136,6 @@ def stage_charges(
     rows = [{"counter": counter, "scope": scope, "amount": str(amount)} for (counter, scope), amount in amounts.items()]
     if rows:
         batch.add(_CHARGE, tenant_id, now, slot, json.dumps(rows), tenant_id)
-    for charge in charges:
-        key = tenant_id, Account(charge.limit, scope_of(charge, agent_id, thread_id))
-        if before := _expected.take(key):
-            _expected.put(key, before._replace(used=EXACT.add(before.used, charge.amount)))
 
 
 def insert_earlier(tenant_id: UUID, counter: int, earlier: Sequence[Earlier]) -> None:

@@ -1,9 +1,7 @@
 """Locking a thread or an effect, and reading it with the answers that a caller presents."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -13,22 +11,17 @@ from fence.core import limits, memory
 from fence.core.arguments.profile import Profile
 from fence.core.ranges import NONE, Ranges
 from fence.core.types import (
-    NUMBER_BITS,
     Answer,
-    Call,
-    Effect,
     Memory,
     Path,
     Reason,
-    State,
     Thread,
     View,
     slots_of,
 )
 from fence.db import sql
 from fence.errors import key_revoked
-from fence.store import guesses
-from fence.store.codecs import ThreadRow, answer_from, stored_memory
+from fence.store.codecs import ThreadRow, answer_from
 from fence.vault import Vault
 
 _ANSWER = """
@@ -113,7 +106,7 @@ class LockedThread:
     answers: dict[str, AnswerRow]
     known: set[str]  # the sought fingerprints that some effect has claimed
     paused: list[str]  # the tools that this agent may not run; "" stands for all
-    row: guesses.Row  # all that was read, or guessed
+    new_id: int  # for the thread, if it is new
 
 
 def lock_thread(
@@ -124,13 +117,9 @@ def lock_thread(
     path: Path,
     answers: Iterable[UUID],
     digests: Iterable[str],
-    following: UUID | None = None,
     block: int | None = None,
 ) -> LockedThread:
-    """Take a call's locks, then read its threads, these answers and these fingerprints, all in one round trip.
-
-    `following` allows a guess, and names the one answer that the call presents.
-    """
+    """Take a call's locks, then read its threads, these answers and these fingerprints, all in one round trip."""
     locks = sql.locking(agent.tenant_id, [*families, *other_locks])
     turn = path[-1].turn if path else None
     parameters = {
@@ -141,65 +130,25 @@ def lock_thread(
         "block": block,
         "answers": sql.array(answers),
     }
-    key = following and (following, name)
-    row = _read_as(agent, _THREAD, parameters, digests, locks, key, turn, block)
+    row = _read_as(agent, _THREAD, parameters, digests, locks)
     threads, found = [ThreadRow(**thread) for thread in row.threads or ()], _answers(row.answers)
     return LockedThread(
-        row.now, row.observe, row.policy_id, row.family, threads, found, set(row.known), row.paused, vars(row)
+        row.now, row.observe, row.policy_id, row.family, threads, found, set(row.known), row.paused, row.new_id
     )
 
 
-def lock_effect(
-    agent: Attested, effect_id: UUID, answer_id: UUID | None, digests: Iterable[str], *, may_guess: bool = False
-) -> Any:
+def lock_effect(agent: Attested, effect_id: UUID, answer_id: UUID | None, digests: Iterable[str]) -> Any:
     """Lock an effect and return the row of `_EFFECT`, if there is one. `permitted` says that the answer may run it."""
-    parameters, key = {"effect": effect_id, "answer": answer_id, "agent": agent.agent_id}, (effect_id, answer_id)
-    if not may_guess:  # a heartbeat or a withdrawal is about to change the row
-        guesses.forget(key)
-    return _read_as(agent, _EFFECT, parameters, digests, sql.scoping(agent.tenant_id), key)
+    parameters = {"effect": effect_id, "answer": answer_id, "agent": agent.agent_id}
+    return _read_as(agent, _EFFECT, parameters, digests, sql.scoping(agent.tenant_id))
 
 
-def _read_as(
-    agent: Attested,
-    query: str,
-    values: dict[str, Any],
-    digests: Iterable[str],
-    first: list[Any],
-    guess: Hashable,
-    *about: Hashable,
-) -> Any:
-    digests = [*digests]
+def _read_as(agent: Attested, query: str, values: dict[str, Any], digests: Iterable[str], first: list[Any]) -> Any:
     values |= {"tenant": agent.tenant_id, "key": agent.key_id, "digests": sql.array(digests)}
-    row = guesses.guess(guess, [*digests, *about], query, values, first) or guesses.read(query, values, first)
-    if row and not row["key_is_live"]:
+    row = next(iter(sql.rows(query, values, first=first)), None)
+    if row and not row.key_is_live:
         raise key_revoked()
-    return row and SimpleNamespace(**row)
-
-
-def expect_call(
-    locked: LockedThread, thread: ThreadRow, answer: Answer, reason: Reason, call: Call, claimed: Iterable[str]
-) -> None:
-    """Guess that the next call presents this answer alone, as a success, and finds `thread` as this call left it."""
-    if not call.complete or locked.known or len(locked.threads) > 1:
-        return
-    given: guesses.Row = {"id": answer.id, "slot": answer.slot, "replayed": answer.replayed, "mark": answer.mark}
-    given |= {"report": answer.report if answer.replayed else State.COMMITTED, "family": thread.family}
-    given |= {"memory": stored_memory(answer.memory), "reason": reason}
-    row: guesses.Row = {"answers": [given], "threads": [thread._asdict() | {"nearby": []}], "family": thread.family}
-    unless = frozenset([*claimed, *(step.turn for step in call.path[-1:]), *filter(None, [call.block])])
-    guesses.expect((UUID(answer.id), thread.name), locked.row | row | {"new_id": None}, unless)
-
-
-def expect_report(locked: LockedThread, effect: Effect, answer_id: UUID, claimed: Iterable[str]) -> None:
-    """Guess that a new effect's report finds it as it was opened."""
-    row: guesses.Row = {name: locked.row[name] for name in ("now", "key_is_live", "policy_id")} | {"known": []}
-    row |= {"slot": effect.slot, "thread_id": effect.slot >> NUMBER_BITS, "tool": effect.tool, "state": effect.state}
-    row |= {"holder": answer_id, "attempts": 1, "has_result": False, "erased": False}
-    row |= {"permitted": True, "reported": False, "traces": None, "own": True}
-    row["lease_until"] = datetime.fromtimestamp(effect.lease_until, UTC).timestamp()  # to the microsecond, as stored
-    # Near the lease's end, a guessed time could show as running an effect that another call has found unknown.
-    until = effect.lease_until - guesses.LATE_SECONDS
-    guesses.expect((UUID(effect.id), answer_id), row, frozenset([*claimed, *locked.known]), until)
+    return row
 
 
 def known(tenant_id: UUID, digests: Iterable[str]) -> set[str]:

@@ -3,7 +3,6 @@
 import pytest
 
 from fence.db import pipeline
-from fence.store import guesses
 from tests.fence.api.callers import Model, age
 from tests.support.wire import said
 
@@ -148,13 +147,11 @@ def test_code_repeats_inside_a_block_by_presenting_the_notice_once_for_each_run(
     assert said(agent.ask("pay", BOB, holds=[last], at={"block": "b2"})) == "execute new"
 
 
-def test_a_further_call_in_a_block_takes_one_round_trip(agent, monkeypatch):
+def test_a_further_call_in_a_block_takes_no_more_round_trips_than_a_first(agent, monkeypatch):
     last, trips, run = agent.do("pay", BOB, at={"block": "b1"}), [], pipeline.run
-    monkeypatch.setattr(guesses, "LATE_SECONDS", 10)
-    monkeypatch.setattr(guesses, "_checking", guesses._checking.__wrapped__)
     monkeypatch.setattr(pipeline, "run", lambda *given: trips.append(given) or run(*given))
 
-    assert (said(agent.ask("pay", EVE, holds=[last], at={"block": "b1"})), len(trips)) == ("execute new", 1)
+    assert (said(agent.ask("pay", EVE, holds=[last], at={"block": "b1"})), len(trips)) == ("execute new", 2)
 
 
 def test_a_job_replays_a_call_that_it_remembers_from_a_long_thread(agent):

@@ -278,7 +278,7 @@ def effect_case(tenant: Tenant, effect: Effect, tenants_policy: Policy) -> Effec
     )
     if effect.is_undo:
         case.undoes = inbox.effects(tenant.id).get(slot=undo_slot(effect.slot))
-    case.undo = undos.undo_of(effect)
+    case.undo = undos.undo_of(effect) if effect.undoable else None
     if not effect.is_undo and (failed := decisions.attempt_before(effect, policy)):
         case.before = _earlier(failed, {}, policy)
         _add_reports(effect.tenant_id, [case.before])

@@ -90,10 +90,12 @@ def effect_ids(tenant_id: UUID, slots: list[int]) -> list[UUID]:
 
 def who_may_fork(review: Review, policy: Policy) -> str | None:
     """Who may approve without a reviewer: the "agent" (and so its application too), only the "caller", or nobody."""
-    if any(ground.reason is not Reason.FORK for ground in review.shown()):
+    policy = policy_in(review, policy)
+    only_a_fork = all(ground.reason is Reason.FORK for ground in review.shown())
+    if not only_a_fork or policy.forks([review.tool]) in ("review", "deny"):
         return None
     tools = Effect.objects.of(review.tenant_id).filter(slot__in=review.slots).values_list("tool", flat=True)
-    forks = policy_in(review, policy).forks([review.tool, *tools.distinct()])
+    forks = policy.forks([review.tool, *tools.distinct()])
     return forks if forks in ("agent", "caller") else None
 
 

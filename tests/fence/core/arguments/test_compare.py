@@ -116,7 +116,7 @@ def test_intent_is_exact(name, old, new):
         ("amount", "$1500", "1,500.00"),
     ],
 )
-def test_values_that_differ_only_in_case_outer_spaces_currency_or_a_numbers_spelling_resemble_each_other(name, old, new):
+def test_values_that_differ_only_in_case_spaces_currency_or_a_numbers_form_resemble_each_other(name, old, new):
     assert changed(name, old, new) is UNSURE
 
 

@@ -43,5 +43,9 @@ def test_a_stored_profile_of_a_release_is_compared_by_its_words(version):
     reworded, unrelated = topic("Our warehouse sent the parcel"), topic("Lunch moves to Friday")
     index.add(1, stored)
 
-    assert [are_apart(stored, reworded), are_apart(reworded, stored), are_apart(stored, unrelated)] == [False, False, True]
+    assert [are_apart(stored, reworded), are_apart(reworded, stored), are_apart(stored, unrelated)] == [
+        False,
+        False,
+        True,
+    ]
     assert (list(index.near(reworded)), list(index.near(unrelated))) == ([1], [])

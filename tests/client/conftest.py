@@ -44,9 +44,12 @@ def patient_catch_up(monkeypatch):
     monkeypatch.setattr(catching_up, "_ANSWER_SECONDS", 60)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def localstripe_port():
-    """localstripe's own command listens on every interface, and keeps its state in one fixed file."""
+    """localstripe's own command listens on every interface, and keeps its state in one fixed file.
+
+    Its application is a global that stays bound to its first event loop, so a process can start it only once.
+    """
     from aiohttp import web
     from localstripe import resources
     from localstripe.server import app
